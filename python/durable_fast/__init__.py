@@ -1,0 +1,1 @@
+"""Durable execution for Python, with a Rust core."""

@@ -1,0 +1,28 @@
+"""Header names, versions and reserved words of the wire."""
+
+from typing import Final
+
+NAMESPACE_HEADER: Final = "X-Namespace"
+CONTROL_VERSION_HEADER: Final = "X-Durable-Workflow-Control-Plane-Version"
+WORKER_VERSION_HEADER: Final = "X-Durable-Workflow-Protocol-Version"
+
+CONTROL_VERSION: Final = "2"
+BASE_WORKER_MINOR: Final = 13
+STREAMS_WORKER_MINOR: Final = 15
+SERVED_WORKER_MINOR: Final = 20
+"""What our backends advertise: the official Python SDK registers with nothing older."""
+
+DEFAULT_NAME: Final = "default"
+"""The task queue and the namespace when none is given."""
+
+EXTENSION: Final = "durable_fast"
+"""The worker capability, and the key in `server_capabilities`, of docs/protocol.md."""
+
+CANCEL_SIGNAL: Final = "__durable_fast_cancel"
+WAKE_SIGNAL: Final = "__durable_fast_wake"
+STREAM_SIGNAL: Final = "__durable_workflow_message_stream"
+STREAM_MESSAGE_SCHEMA: Final = "durable-workflow.v2.message-stream.message"
+STREAM_CURSOR_SCHEMA: Final = "durable-workflow.v2.message-stream.cursor"
+
+STILL_WAITING_TYPE: Final = "WorkflowTaskWaitingForHistory"
+STILL_WAITING_MESSAGE: Final = "Workflow task waiting for scheduled history."

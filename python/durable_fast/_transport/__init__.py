@@ -1,0 +1,1 @@
+"""Reaching a backend: the choice by URL, HTTP, and the connection that client and worker share."""

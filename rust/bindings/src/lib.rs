@@ -1,0 +1,21 @@
+//! `durable_fast._core`, the private extension module.
+
+mod codec;
+mod replay;
+
+use pyo3::prelude::*;
+
+/// CRC-64/XZ of a journal record, signed so that it fits an SQL `BIGINT`.
+#[pyfunction]
+#[pyo3(signature = (record, /))]
+fn checksum(record: &[u8]) -> i64 {
+    durable_fast_core::checksum(record).cast_signed()
+}
+
+#[pymodule(gil_used = true)]
+fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(checksum, module)?)?;
+    codec::register(module)?;
+    replay::register(module)
+}

@@ -1,0 +1,1 @@
+//! The Avro Value wire format.
