@@ -1,0 +1,2 @@
+pytest_plugins = [
+]
