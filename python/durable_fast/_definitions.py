@@ -1,0 +1,162 @@
+"""What is known of a workflow, activity or handler: its name, and its annotated signature."""
+
+import enum
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, Protocol, TypeVar, TypeVarTuple
+
+from . import _values
+from ._options import activity_fields, nonblank
+
+Kind = Literal["workflow", "activity", "signal", "query", "update"]
+Name = str | enum.Enum
+"""How something is named where its object is not at hand."""
+
+HANDLER_KINDS: tuple[Kind, ...] = ("signal", "query", "update")
+MARK = "__durable_fast__"
+
+_Ts = TypeVarTuple("_Ts")
+_R_co = TypeVar("_R_co", covariant=True)
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+class Runs(Protocol[*_Ts, _R_co]):
+    """An instance of a workflow class."""
+
+    def run(self, ctx: Any, /, *args: *_Ts) -> _R_co: ...
+
+
+class Definition:
+    """A named callable. One known only by name has no `function`, and takes and gives anything."""
+
+    def __init__(
+        self,
+        kind: Kind,
+        name: str,
+        function: Callable[..., Any] | None = None,
+        *,
+        skip: int = 0,
+        scope: Mapping[str, Any] | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.kind = kind
+        self.name = name
+        self.function = function
+        self.options = options or {}
+        self.fields = activity_fields(self.options)
+        self.declared: dict[Kind, tuple[str, ...]] = {}
+        """A workflow's message names, by kind."""
+        self.methods: dict[tuple[Kind, str], tuple[str, Definition]] = {}
+        """A workflow class's handlers, by kind and name: the attribute and its definition."""
+        self.takes_self = kind == "activity" and skip == 1
+        self._scope = scope
+        self.parameters: list[inspect.Parameter] = []
+        """The positional parameters that callers fill."""
+        self.variadic: inspect.Parameter | None = None
+        self.fewest, self.most = 0, float("inf")
+        if function is not None:
+            self._read_signature(function, skip)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name!r}"
+
+    def _read_signature(self, function: Callable[..., Any], skip: int) -> None:
+        self._signature = inspect.signature(function)
+        for parameter in self._signature.parameters.values():
+            if parameter.kind in _POSITIONAL:
+                self.parameters.append(parameter)
+            elif parameter.kind is parameter.VAR_POSITIONAL:
+                self.variadic = parameter
+            elif parameter.kind is parameter.KEYWORD_ONLY and parameter.default is parameter.empty:
+                raise TypeError(
+                    f"{self} has the required keyword-only parameter {parameter.name!r}, but"
+                    " arguments travel by position: make it positional or give it a default"
+                )
+        if len(self.parameters) < skip and self.variadic is None:
+            first = "the WorkflowContext" if self.kind == "workflow" else "self"
+            raise TypeError(f"{self} must take {first} as its first argument")
+        del self.parameters[:skip]
+        self.fewest = sum(parameter.default is parameter.empty for parameter in self.parameters)
+        if self.variadic is None:
+            self.most = len(self.parameters)
+
+    def _resolve(self, annotation: Any, what: str) -> Any:
+        if annotation is inspect.Parameter.empty:
+            return Any
+        assert self.function is not None
+        # One at a time, so that `ctx` may be annotated with a name imported only for type checks.
+        holder = type("holder", (), {"__annotations__": {"it": annotation}})
+        names = getattr(inspect.unwrap(self.function), "__globals__", {})
+        try:
+            resolved = typing.get_type_hints(holder, names, self._scope, include_extras=True)["it"]
+        except NameError as error:
+            raise TypeError(f"the annotation of {what} of {self} is not at hand: {error}") from None
+        if resolved in (object, typing.NoReturn, typing.Never):
+            return Any
+        _values.check_annotation(resolved, f"{what} of {self}")
+        return resolved
+
+    @functools.cached_property
+    def result_type(self) -> Any:
+        if self.function is None:
+            return Any
+        return self._resolve(self._signature.return_annotation, "the result")
+
+    @functools.cached_property
+    def _argument_types(self) -> list[tuple[Any, str]]:
+        """Annotation and description of each parameter, the variadic one last."""
+        return [
+            (self._resolve(each.annotation, repr(each.name)), f"argument {each.name!r} of {self}")
+            for each in (*self.parameters, self.variadic)
+            if each is not None
+        ]
+
+    def check_annotations(self) -> None:
+        _ = self.result_type, self._argument_types
+
+    def check_count(self, count: int) -> None:
+        if not self.fewest <= count <= self.most:
+            names = [each.name for each in self.parameters]
+            if self.variadic is not None:
+                names.append(f"*{self.variadic.name}")
+            raise _values.ValueMismatch(
+                f"{self} takes ({', '.join(names)}), but got {count} argument(s)"
+            )
+
+    def dump_arguments(self, args: Sequence[Any]) -> str:
+        """The blob of a call's arguments, once their number is known to be right."""
+        self.check_count(len(args))
+        return _values.dump(args)
+
+    def bind(self, args: list[Any]) -> list[Any]:
+        """Plain arguments, turned into what the parameters are annotated as."""
+        self.check_count(len(args))
+        types = self._argument_types
+        if not types:
+            return args
+        last = len(types) - 1
+        return [_values.convert(arg, *types[min(at, last)]) for at, arg in enumerate(args)]
+
+
+def marked(target: object) -> Definition | None:
+    """The definition that a decorator left on `target`. A subclass does not inherit one."""
+    found = vars(target).get(MARK) if isinstance(target, type) else getattr(target, MARK, None)
+    return found if isinstance(found, Definition) else None
+
+
+def lookup(target: object, kind: Kind) -> Definition:
+    """The definition of something named by its object, a string or a string enum."""
+    if isinstance(target, str | enum.Enum):
+        return _named(kind, target)
+    found = marked(target)
+    if found is None or found.kind != kind:
+        given = found or getattr(target, "__qualname__", None) or repr(target)
+        raise TypeError(f"expected a name, or something decorated with @{kind}, but got {given}")
+    return found
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _named(kind: Kind, name: Name) -> Definition:
+    return Definition(kind, nonblank(name, f"the {kind} name"))
