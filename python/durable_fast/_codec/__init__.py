@@ -1,0 +1,1 @@
+"""What `durable_fast.codec` and the extension need in Python."""
