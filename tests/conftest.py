@@ -1,2 +1,3 @@
 pytest_plugins = [
+    "tests.support.temporal",
 ]
