@@ -1,1 +1,28 @@
 """Durable execution for Python, with a Rust core."""
+
+from ._client import (
+    Client,
+    Page,
+    PollResponse,
+    ScheduleDescription,
+    ServiceCallHandle,
+    WorkflowDescription,
+    WorkflowHandle,
+)
+from ._protocol.messages import Auth, Request, Response, Transport
+from ._service_result import ServiceOperationResult
+
+__all__ = [
+    "Auth",
+    "Client",
+    "Page",
+    "PollResponse",
+    "Request",
+    "Response",
+    "ScheduleDescription",
+    "ServiceCallHandle",
+    "ServiceOperationResult",
+    "Transport",
+    "WorkflowDescription",
+    "WorkflowHandle",
+]

@@ -1,0 +1,263 @@
+"""The blocking client."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, TypeVarTuple, Unpack, overload
+
+from .. import _values
+from .._definitions import Name, Runs, lookup
+from .._options import nonblank
+from .._protocol import names
+from .._protocol.messages import Auth, Transport
+from .._protocol.routes import Route
+from .._transport.backend import Backend
+from .._transport.connection import Connection, Repeat, clean_token
+from .._transport.refusals import Json
+from .._values import Duration
+from ..errors import WorkflowAlreadyStarted
+from .handle import WorkflowDescription, WorkflowHandle
+from .namespaces import Namespaces, SearchAttributes
+from .pages import Page
+from .records import member, new_id, read
+from .schedules import Schedules
+from .services import Services
+from .starting import StartOptions, run_fields
+from .tasks import Tasks
+
+if TYPE_CHECKING:
+    import httpx
+    from typing_extensions import TypeForm
+
+_R = TypeVar("_R")
+_Ts = TypeVarTuple("_Ts")
+
+_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
+_POLICIES = {"fail": "fail", "use_existing": "use-existing"}
+
+
+class Client:
+    """Starts workflows and talks to them, on the backend that `url` names.
+
+    It connects on first use, may be shared by threads, and reconnects in a forked child.
+    `token` is for the control plane, and for workers too unless there is a `worker_token`.
+    A `transport` replaces the URL. It, and an `http_client`, are the caller's to close.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        namespace: str = names.DEFAULT_NAME,
+        token: str | None = None,
+        worker_token: str | None = None,
+        auth: Auth | None = None,
+        transport: Transport | None = None,
+        http_client: httpx.Client | None = None,
+    ) -> None:
+        token = clean_token(token, "token")
+        worker_token = clean_token(worker_token, "worker_token")
+        backend = Backend(
+            url, token=token or worker_token, transport=transport, http_client=http_client
+        )
+        self._attach(Connection(backend, namespace, token, worker_token, auth))
+        self._owns_backend = True
+
+    def _attach(self, connection: Connection) -> None:
+        self._connection = connection
+        self._owns_backend = False
+        self.namespaces = Namespaces(connection)
+        self.schedules = Schedules(connection)
+        self.search_attributes = SearchAttributes(connection)
+        self.services = Services(connection)
+        self.tasks = Tasks(connection)
+
+    @property
+    def namespace(self) -> str:
+        return self._connection.namespace
+
+    def with_namespace(self, namespace: str) -> Self:
+        """A client for another namespace. It shares this one's connections, and ends with it."""
+        other = object.__new__(type(self))
+        other._attach(self._connection.in_namespace(namespace))
+        return other
+
+    def close(self) -> None:
+        if self._owns_backend:
+            self._connection.backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        backend = self._connection.backend.scheme or "custom"
+        return f"<{type(self).__name__} {backend} namespace={self.namespace!r}>"
+
+    def cluster_info(self) -> dict[str, Any]:
+        """The backend's version, limits and capabilities, as on the wire."""
+        return self._connection.call(Route.CLUSTER_INFO)
+
+    @overload
+    def start(
+        self, workflow: Callable[[Any, *_Ts], _R], /, *args: *_Ts, **options: Unpack[StartOptions]
+    ) -> WorkflowHandle[_R]: ...
+    @overload
+    def start(
+        self,
+        workflow: Callable[[], Runs[*_Ts, _R]],
+        /,
+        *args: *_Ts,
+        **options: Unpack[StartOptions],
+    ) -> WorkflowHandle[_R]: ...
+    @overload
+    def start(
+        self,
+        workflow: Name,
+        /,
+        *args: object,
+        result_type: TypeForm[_R],
+        **options: Unpack[StartOptions],
+    ) -> WorkflowHandle[_R]: ...
+    @overload
+    def start(
+        self, workflow: Name, /, *args: object, **options: Unpack[StartOptions]
+    ) -> WorkflowHandle[Any]: ...
+    def start(
+        self,
+        workflow: Any,
+        /,
+        *args: *_Ts,
+        id: str | None = None,
+        if_exists: str = "fail",
+        result_type: Any = None,
+        **options: Any,
+    ) -> WorkflowHandle[Any]:
+        """Start a workflow, named by its object or by a string.
+
+        An id is never used twice: a second start raises `WorkflowAlreadyStarted`, or with
+        `if_exists="use_existing"` gives the first one's handle, also after it has closed.
+        """
+        definition = lookup(workflow, "workflow")
+        annotation = result_type or definition.result_type
+        if if_exists not in _POLICIES:
+            raise ValueError(f"if_exists must be 'fail' or 'use_existing', not {if_exists!r}")
+        if id is None:  # Nobody else knows a fresh id, so a duplicate can only be our own repeat.
+            id, if_exists = new_id(), "use_existing"
+        elif not _ID.fullmatch(id := nonblank(id, "a workflow id")):
+            raise ValueError(f"a workflow id must match {_ID.pattern}, not {id!r}")
+        body = {
+            "workflow_id": id,
+            "workflow_type": definition.name,
+            "task_queue": names.DEFAULT_NAME,
+            "input": _values.envelope(definition.dump_arguments(args)),
+            "duplicate_policy": _POLICIES[if_exists],
+            **run_fields(options),
+        }
+        repeat = Repeat.IF_UNHEARD if if_exists == "fail" else Repeat.FREELY
+        try:
+            run_id = member(
+                self._connection.call(Route.START, body=body, repeat=repeat), "run_id", str
+            )
+        except WorkflowAlreadyStarted as error:
+            if if_exists == "fail" or error.reason == "workflow_id_reserved_in_namespace":
+                raise
+            run_id = error.details.get("run_id")
+        return WorkflowHandle(self._connection, id, run_id, annotation)
+
+    @overload
+    def execute(
+        self,
+        workflow: Callable[[Any, *_Ts], _R],
+        /,
+        *args: *_Ts,
+        timeout: Duration | None = None,
+        **options: Unpack[StartOptions],
+    ) -> _R: ...
+    @overload
+    def execute(
+        self,
+        workflow: Callable[[], Runs[*_Ts, _R]],
+        /,
+        *args: *_Ts,
+        timeout: Duration | None = None,
+        **options: Unpack[StartOptions],
+    ) -> _R: ...
+    @overload
+    def execute(
+        self,
+        workflow: Name,
+        /,
+        *args: object,
+        result_type: TypeForm[_R],
+        timeout: Duration | None = None,
+        **options: Unpack[StartOptions],
+    ) -> _R: ...
+    @overload
+    def execute(
+        self,
+        workflow: Name,
+        /,
+        *args: object,
+        timeout: Duration | None = None,
+        **options: Unpack[StartOptions],
+    ) -> Any: ...
+    def execute(
+        self, workflow: Any, /, *args: *_Ts, timeout: Duration | None = None, **options: Any
+    ) -> Any:
+        """`start`, then `result`. `timeout` limits only the wait."""
+        if timeout is not None:
+            _values.seconds(timeout, "timeout")  # A bad one must not leave a run behind.
+        return self.start(workflow, *args, **options).result(timeout)
+
+    @overload
+    def handle(
+        self, id: str, workflow: Callable[[], Runs[*_Ts, _R]], *, run_id: str | None = None
+    ) -> WorkflowHandle[_R]: ...
+    @overload
+    def handle(
+        self, id: str, workflow: Callable[[Any, *_Ts], _R], *, run_id: str | None = None
+    ) -> WorkflowHandle[_R]: ...
+    @overload
+    def handle(
+        self, id: str, *, result_type: TypeForm[_R], run_id: str | None = None
+    ) -> WorkflowHandle[_R]: ...
+    @overload
+    def handle(
+        self, id: str, workflow: Name | None = None, *, run_id: str | None = None
+    ) -> WorkflowHandle[Any]: ...
+    def handle(
+        self, id: str, workflow: Any = None, *, run_id: str | None = None, result_type: Any = None
+    ) -> WorkflowHandle[Any]:
+        """The handle of an existing workflow. `workflow` types its result; `run_id` pins it."""
+        if result_type is None:
+            result_type = Any if workflow is None else lookup(workflow, "workflow").result_type
+        id = nonblank(id, "a workflow id")
+        return WorkflowHandle(self._connection, id, run_id, result_type, pinned=run_id is not None)
+
+    def list_workflows(
+        self,
+        *,
+        workflow_type: Callable[..., object] | Name | None = None,
+        status: Literal["running", "completed", "failed"] | None = None,
+        query: str | None = None,
+        page_size: int | None = None,
+        page_token: str | None = None,
+    ) -> Page[WorkflowDescription]:
+        """Runs, newest first. The status `failed` also covers cancelled and terminated ones."""
+        filters = {
+            "workflow_type": workflow_type and lookup(workflow_type, "workflow").name,
+            "status": status,
+            "query": query,
+            "page_size": page_size,
+        }
+
+        def fetch(token: str | None) -> Json:
+            query = {**filters, "next_page_token": token}
+            return self._connection.call(Route.LIST_WORKFLOWS, query=query)
+
+        return Page(fetch, page_token, "workflows", functools.partial(read, WorkflowDescription))

@@ -1,0 +1,367 @@
+"""One workflow: waiting for it, reading it, and sending it messages and commands."""
+
+from __future__ import annotations
+
+import datetime
+import math
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, TypeVarTuple, overload
+
+import msgspec
+
+from .. import _values
+from .._definitions import Definition, Name, lookup
+from .._options import nonblank
+from .._protocol import names
+from .._protocol.payloads import blob_of
+from .._protocol.routes import Route
+from .._transport.connection import Connection, Repeat
+from .._transport.refusals import Json
+from .._values import Duration
+from ..errors import DeadlineExceeded, QueryFailed, ServerError, UpdateFailed, WorkflowClosed
+from .outcomes import closing_value, failure_fields, value_of
+from .pages import Page
+from .records import Record, given, member, new_id, read
+from .waiting import Wait
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+_R_co = TypeVar("_R_co", covariant=True)
+_T = TypeVar("_T")
+_Ts = TypeVarTuple("_Ts")
+
+_CLOSED = ("completed", "failed", "cancelled", "terminated")
+_HISTORY_PAGE = 1000
+_QUERY_TIMEOUT = 70
+_LONGEST_UPDATE_HOLD = 30
+_ANSWER_GRACE = 10
+
+
+class WorkflowDescription(Record, frozen=True, kw_only=True):
+    """One run. The rows of a listing have fewer fields set than `describe()` gives."""
+
+    workflow_id: str
+    run_id: str
+    workflow_type: str
+    status: str
+    """`pending`, `running`, `waiting`, `completed`, `failed`, `cancelled` or `terminated`."""
+    closed_reason: str | None = None
+    """The status, or else `continued` or `timed_out`."""
+    task_queue: str | None = None
+    run_number: int | None = None
+    started_at: datetime.datetime | None = None
+    closed_at: datetime.datetime | None = None
+    wait_kind: str | None = None
+    wait_reason: str | None = None
+    memo: dict[str, Any] = msgspec.field(default_factory=dict)
+    search_attributes: dict[str, Any] = msgspec.field(default_factory=dict)
+
+    @property
+    def is_closed(self) -> bool:
+        return self.status in _CLOSED
+
+
+class WorkflowHandle(Generic[_R_co]):
+    """A workflow by its id. It follows continue-as-new, unless it is pinned to one run."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        id: str,
+        run_id: str | None,
+        result_type: Any,
+        *,
+        pinned: bool = False,
+    ) -> None:
+        self._connection = connection
+        self._result_type = result_type
+        self._pinned = pinned
+        self.id = id
+        self.run_id = run_id
+        """The run that was started or selected, if any. Later runs do not change it."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(id={self.id!r}, run_id={self.run_id!r})"
+
+    def selected_run(self) -> WorkflowHandle[_R_co]:
+        """This handle pinned to its run, or to the current one if it has none.
+
+        Once a later run has replaced that run, commands raise `WorkflowClosed`.
+        """
+        pinned = self._pin()
+        pinned._run()
+        return pinned
+
+    def _pin(self) -> WorkflowHandle[_R_co]:
+        return WorkflowHandle(
+            self._connection, self.id, self.run_id, self._result_type, pinned=True
+        )
+
+    def _run(self) -> str:
+        """The run that reads go to."""
+        if self._pinned and self.run_id is not None:
+            return self.run_id
+        current: str = member(self._connection.call(Route.DESCRIBE, self.id), "run_id", str)
+        if self._pinned:
+            self.run_id = current
+        return current
+
+    def _call(self, current: Route, selected: Route, *name: str, **request: Any) -> Json:
+        if self._pinned:
+            return self._connection.call(selected, self.id, self._run(), *name, **request)
+        return self._connection.call(current, self.id, *name, **request)
+
+    def result(self, timeout: Duration | None = None) -> _R_co:
+        """Wait for the workflow to close, and give its result or raise its failure.
+
+        After `timeout` it raises `DeadlineExceeded`, and the workflow goes on.
+        """
+        return self._wait(timeout).block()
+
+    def _wait(self, timeout: Duration | None) -> Wait[_R_co]:
+        holds = self._connection.extensions().get("wait_closed")
+
+        def look(hold: float, patience: float) -> tuple[_R_co] | None:
+            query = {"wait_closed_seconds": f"{math.ceil(hold * 1000) / 1000:g}"} if holds else None
+            run = self._call(
+                Route.DESCRIBE,
+                Route.DESCRIBE_RUN,
+                query=query,
+                timeout=patience,
+                repeat=Repeat.NEVER,
+            )
+            return self._outcome(run)
+
+        return Wait(look, timeout, f"workflow {self.id!r}")
+
+    def _outcome(self, run: Json) -> tuple[_R_co] | None:
+        if member(run, "status", str) not in _CLOSED:
+            return None
+        if run.get("closed_reason") == "continued":
+            if not self._pinned:
+                return None
+            raise WorkflowClosed(
+                f"run {self.run_id!r} of workflow {self.id!r} continued as new, so it has no"
+                " result: wait on a handle that is not pinned",
+                status=409,
+                reason="historical_run_command_rejected",
+                details=run,
+            )
+        what = f"the result of workflow {self.id!r}"
+        blob = blob_of(run.get("output_envelope")) if run["status"] == "completed" else None
+        if blob is not None:
+            return (_values.load(blob, self._result_type, what),)
+        return (closing_value(self._events(member(run, "run_id", str)), self._result_type, what),)
+
+    def describe(self) -> WorkflowDescription:
+        return read(WorkflowDescription, self._call(Route.DESCRIBE, Route.DESCRIBE_RUN))
+
+    def runs(self) -> list[WorkflowDescription]:
+        """Every run of this workflow, oldest first."""
+        rows = member(self._connection.call(Route.LIST_RUNS, self.id), "runs", list)
+        return [read(WorkflowDescription, row, {"workflow_id": self.id, **row}) for row in rows]
+
+    def history(self) -> list[dict[str, Any]]:
+        """All events of the run, as on the wire."""
+        return self._events(self._run())
+
+    def _events(self, run_id: str) -> list[Json]:
+        def fetch(token: str | None) -> Json:
+            query = {"page_size": _HISTORY_PAGE, "next_page_token": token}
+            return self._connection.call(Route.HISTORY, self.id, run_id, query=query)
+
+        return list(Page(fetch, None, "events", dict))
+
+    def export_history(self) -> bytes:
+        """The run as a JSON bundle, which `testing.replay` and `durable-fast replay` take."""
+        return self._connection.send(Route.EXPORT_HISTORY, self.id, self._run()).body
+
+    @overload
+    def signal(
+        self, signal: Callable[[Any, *_Ts], object], /, *args: *_Ts, request_id: str | None = None
+    ) -> None: ...
+    @overload
+    def signal(self, signal: Name, /, *args: object, request_id: str | None = None) -> None: ...
+    def signal(self, signal: Any, /, *args: *_Ts, request_id: str | None = None) -> None:
+        """Send a signal. One sent again with the same `request_id` is recorded once."""
+        handler = lookup(signal, "signal")
+        body = _message(handler, args, request_id)
+        self._call(
+            Route.SIGNAL, Route.SIGNAL_RUN, handler.name, body=body, repeat=Repeat.IF_DEDUPLICATED
+        )
+
+    @overload
+    def query(self, query: Callable[[Any, *_Ts], _T], /, *args: *_Ts) -> _T: ...
+    @overload
+    def query(self, query: Name, /, *args: object, result_type: TypeForm[_T]) -> _T: ...
+    @overload
+    def query(self, query: Name, /, *args: object) -> Any: ...
+    def query(self, query: Any, /, *args: *_Ts, result_type: Any = None) -> Any:
+        """Ask a worker for the value of a query handler. It works on closed runs too."""
+        handler = lookup(query, "query")
+        annotation = result_type or handler.result_type
+        try:
+            answer = self._call(
+                Route.QUERY,
+                Route.QUERY_RUN,
+                handler.name,
+                body={"input": _values.envelope(handler.dump_arguments(args))},
+                timeout=_QUERY_TIMEOUT,
+                repeat=Repeat.FREELY,
+            )
+        except ServerError as error:
+            if not _concerns(error, "query"):
+                raise
+            raise QueryFailed(
+                error.message, **failure_fields(error.details, error.reason)
+            ) from error
+        return value_of(answer, annotation, f"the result of {handler}")
+
+    @overload
+    def update(
+        self,
+        update: Callable[[Any, *_Ts], _T],
+        /,
+        *args: *_Ts,
+        request_id: str | None = None,
+        timeout: Duration = 30,
+    ) -> _T: ...
+    @overload
+    def update(
+        self,
+        update: Callable[[Any, *_Ts], object],
+        /,
+        *args: *_Ts,
+        wait_for: Literal["accepted"],
+        request_id: str | None = None,
+    ) -> None: ...
+    @overload
+    def update(
+        self,
+        update: Name,
+        /,
+        *args: object,
+        result_type: TypeForm[_T],
+        request_id: str | None = None,
+        timeout: Duration = 30,
+    ) -> _T: ...
+    @overload
+    def update(
+        self,
+        update: Name,
+        /,
+        *args: object,
+        wait_for: Literal["accepted", "completed"] = "completed",
+        request_id: str | None = None,
+        timeout: Duration = 30,
+    ) -> Any: ...
+    def update(
+        self,
+        update: Any,
+        /,
+        *args: *_Ts,
+        wait_for: str = "completed",
+        result_type: Any = None,
+        request_id: str | None = None,
+        timeout: Duration = 30,
+    ) -> Any:
+        """Run an update handler and give its value, or with `wait_for="accepted"` only queue it.
+
+        After `timeout` it raises `DeadlineExceeded`, and the update stays queued.
+        """
+        handler = lookup(update, "update")
+        annotation = result_type or handler.result_type
+        body = {**_message(handler, args, request_id), "wait_for": wait_for}
+        left: float = _values.whole_seconds(timeout, "timeout")
+        deadline = time.monotonic() + left
+        # Asking again is safe only where the request id stops a second update.
+        longest = _LONGEST_UPDATE_HOLD if self._connection.deduplicates() else None
+        while True:
+            answer = self._send_update(handler, body, math.ceil(min(left, longest or left)))
+            if wait_for == "accepted":
+                return None
+            if answer.get("update_status") != "accepted":
+                return value_of(answer, annotation, f"the result of {handler}")
+            if longest is None or left <= longest or (left := deadline - time.monotonic()) <= 0:
+                raise DeadlineExceeded(
+                    f"{handler} of workflow {self.id!r} is queued, but no worker has run it yet"
+                )
+
+    def _send_update(self, handler: Definition, body: Json, hold: int) -> Json:
+        try:
+            return self._call(
+                Route.UPDATE,
+                Route.UPDATE_RUN,
+                handler.name,
+                body={**body, "wait_timeout_seconds": hold},
+                timeout=hold + _ANSWER_GRACE,
+                repeat=Repeat.IF_DEDUPLICATED,
+            )
+        except ServerError as error:
+            failed = error.details.get("update_status") == "failed"
+            if not failed and not _concerns(error, "update"):
+                raise
+            message = error.details.get("failure_message") or error.message
+            raise UpdateFailed(message, **failure_fields(error.details, error.reason)) from error
+
+    def append_message(self, stream: Name, value: object, message_id: str | None = None) -> int:
+        """Add to a message stream, and give the position. A repeated `message_id` is dropped."""
+        body = {
+            "message_id": new_id() if message_id is None else message_id,
+            "input": _values.envelope(_values.dump([value])),
+        }
+        name = nonblank(stream, "the stream name")
+        if self._pinned:  # A stream spans runs, so the route cannot refuse a stale one for us.
+            self._refuse_if_stale()
+        answer = self._connection.call(
+            Route.APPEND_MESSAGE, self.id, name, body=body, repeat=Repeat.FREELY
+        )
+        position: int = member(answer, "position", int)
+        return position
+
+    def _refuse_if_stale(self) -> None:
+        run = self._call(Route.DESCRIBE, Route.DESCRIBE_RUN)
+        if run.get("is_current_run") is False:
+            raise WorkflowClosed(
+                f"a later run has replaced run {self.run_id!r} of workflow {self.id!r}",
+                status=409,
+                reason="historical_run_command_rejected",
+                details=run,
+            )
+
+    def request_cancellation(self, reason: str | None = None) -> None:
+        """Raise `WorkflowCancelled` in the workflow at its next wait, so that it can clean up."""
+        self.signal(names.CANCEL_SIGNAL, reason)
+
+    def cancel(self, reason: str | None = None) -> None:
+        """Close the run as cancelled at once. No more of its code runs."""
+        self._call(Route.CANCEL, Route.CANCEL_RUN, body=given(reason=reason))
+
+    def terminate(self, reason: str | None = None) -> None:
+        """Close the run as terminated at once. No more of its code runs."""
+        self._call(Route.TERMINATE, Route.TERMINATE_RUN, body=given(reason=reason))
+
+    def repair(self) -> bool:
+        """Give a blocked run a new task, once its code is corrected. False if it needed none."""
+        answer = self._call(Route.REPAIR, Route.REPAIR_RUN, repeat=Repeat.FREELY)
+        return answer.get("outcome") != "repair_not_needed"
+
+    def archive(self, reason: str | None = None) -> None:
+        """Mark a closed run as archived."""
+        self._call(
+            Route.ARCHIVE, Route.ARCHIVE_RUN, body=given(reason=reason), repeat=Repeat.FREELY
+        )
+
+
+def _message(handler: Definition, args: tuple[Any, ...], request_id: str | None) -> Json:
+    return {
+        "input": _values.envelope(handler.dump_arguments(args)),
+        "request_id": new_id() if request_id is None else nonblank(request_id, "request_id"),
+    }
+
+
+def _concerns(error: ServerError, kind: str) -> bool:
+    """Whether a refusal is about the query or update itself, not about its run or its sender."""
+    return type(error) is ServerError and kind in (error.reason or "").split("_")

@@ -1,0 +1,88 @@
+"""Namespaces, and the search attributes that each defines."""
+
+import builtins
+import datetime
+from typing import Any, Literal
+
+import msgspec
+
+from .._protocol.routes import Route
+from .._transport.connection import Connection, Repeat
+from .records import Record, given, member, read
+
+_PRUNE_TIMEOUT = 3600
+
+
+class Namespace(Record, frozen=True, kw_only=True):
+    name: str
+    description: str | None = None
+    retention_days: int | None = None
+    status: str | None = None
+    created_at: datetime.datetime | None = None
+    updated_at: datetime.datetime | None = None
+
+
+class SearchAttributeTypes(Record, frozen=True, kw_only=True):
+    """The type of each attribute, by name."""
+
+    system: dict[str, str] = msgspec.field(default_factory=dict)
+    custom: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class Namespaces:
+    """`client.namespaces`. Writes need an admin token on a server."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def create(
+        self, name: str, *, description: str | None = None, retention_days: int | None = None
+    ) -> Namespace:
+        body = given(name=name, description=description, retention_days=retention_days)
+        return read(Namespace, self._connection.call(Route.CREATE_NAMESPACE, body=body))
+
+    def describe(self, name: str) -> Namespace:
+        return read(Namespace, self._connection.call(Route.DESCRIBE_NAMESPACE, name))
+
+    def update(
+        self, name: str, *, description: str | None = None, retention_days: int | None = None
+    ) -> Namespace:
+        """Change the fields that are given."""
+        body = given(description=description, retention_days=retention_days)
+        return read(Namespace, self._connection.call(Route.UPDATE_NAMESPACE, name, body=body))
+
+    def delete(self, name: str) -> dict[str, Any]:
+        """Delete a namespace with all that it holds. The answer says what that was."""
+        return self._connection.call(Route.DELETE_NAMESPACE, name)
+
+    def list(self) -> builtins.list[Namespace]:
+        rows = member(self._connection.call(Route.LIST_NAMESPACES), "namespaces", list)
+        return [read(Namespace, row) for row in rows]
+
+    def prune(self, **fields: Any) -> dict[str, Any]:
+        """Delete closed runs that are past their namespace's retention, on the embedded engine."""
+        return self._connection.call(
+            Route.PRUNE, body=fields, timeout=_PRUNE_TIMEOUT, repeat=Repeat.FREELY
+        )
+
+
+class SearchAttributes:
+    """`client.search_attributes`: the fields that `list_workflows(query=)` can filter by."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def create(
+        self,
+        name: str,
+        type: Literal["keyword", "text", "int", "double", "bool", "datetime", "keyword_list"],
+    ) -> None:
+        self._connection.call(Route.CREATE_SEARCH_ATTRIBUTE, body={"name": name, "type": type})
+
+    def delete(self, name: str) -> None:
+        self._connection.call(Route.DELETE_SEARCH_ATTRIBUTE, name)
+
+    def list(self) -> SearchAttributeTypes:
+        raw = self._connection.call(Route.LIST_SEARCH_ATTRIBUTES)
+        fields = {"system": raw.get("system_attributes"), "custom": raw.get("custom_attributes")}
+        return read(SearchAttributeTypes, raw, fields)

@@ -1,0 +1,249 @@
+"""Schedules: workflows that the backend starts by the clock."""
+
+import builtins
+import datetime
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, Unpack
+
+import msgspec
+
+from .._definitions import Name, lookup
+from .._protocol import names
+from .._protocol.routes import Route
+from .._transport.connection import Connection, Repeat
+from .._transport.refusals import Json
+from .._values import Duration, envelope, whole_seconds
+from .pages import Page
+from .records import Record, given, member, read
+from .starting import RunOptions, run_fields
+
+Overlap = Literal[
+    "skip", "buffer_one", "buffer_all", "allow_all", "cancel_other", "terminate_other"
+]
+
+
+class ScheduleOptions(RunOptions, total=False):
+    cron: str | Sequence[str] | None
+    every: Duration | None
+    offset: Duration | None
+    timezone: str | None
+    overlap: Overlap | None
+    jitter: Duration | None
+    max_runs: int | None
+    note: str | None
+
+
+class ScheduleDescription(Record, frozen=True, kw_only=True):
+    """A schedule. The rows of a listing may have fewer fields set than `describe()` gives."""
+
+    schedule_id: str
+    status: str
+    """`active` or `paused`."""
+    workflow_type: str | None = None
+    spec: dict[str, Any] = msgspec.field(default_factory=dict)
+    action: dict[str, Any] = msgspec.field(default_factory=dict)
+    overlap_policy: str | None = None
+    note: str | None = None
+    jitter_seconds: int | None = None
+    max_runs: int | None = None
+    remaining_actions: int | None = None
+    fires_count: int | None = None
+    failures_count: int | None = None
+    next_fire_at: datetime.datetime | None = None
+    last_fired_at: datetime.datetime | None = None
+    latest_workflow_instance_id: str | None = None
+    memo: dict[str, Any] = msgspec.field(default_factory=dict)
+    search_attributes: dict[str, Any] = msgspec.field(default_factory=dict)
+    created_at: datetime.datetime | None = None
+
+
+class ScheduleFire(Record, frozen=True, kw_only=True):
+    """What came of a trigger, or of one occurrence in a backfill."""
+
+    outcome: str | None = None
+    """`triggered` or `started`; else `buffered`, `buffer_full`, `skipped` or `failed`."""
+    workflow_id: str | None = None
+    run_id: str | None = None
+    fire_time: datetime.datetime | None = None
+    reason: str | None = None
+
+
+class ScheduleEvent(Record, frozen=True, kw_only=True):
+    sequence: int
+    event_type: str
+    recorded_at: datetime.datetime | None = None
+    workflow_instance_id: str | None = None
+    payload: dict[str, Any] = msgspec.field(default_factory=dict)
+
+
+class Schedules:
+    """`client.schedules`."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def create(
+        self,
+        workflow: Callable[..., object] | Name,
+        /,
+        *args: object,
+        id: str | None = None,
+        paused: bool = False,
+        **options: Unpack[ScheduleOptions],
+    ) -> str:
+        """Start `workflow(*args)` at each `cron` time and `every` so long. Gives the id."""
+        body = _fields(options)
+        if not _has_times(body.get("spec", {})):
+            raise ValueError("a schedule needs cron= or every=")
+        body["action"] = {
+            "task_queue": names.DEFAULT_NAME,
+            **body.get("action", {}),
+            **_call_fields(workflow, args),
+        }
+        body.update(given(schedule_id=id, paused=paused or None))
+        created: str = member(
+            self._connection.call(Route.CREATE_SCHEDULE, body=body), "schedule_id", str
+        )
+        return created
+
+    def describe(self, id: str) -> ScheduleDescription:
+        return _description(self._connection.call(Route.DESCRIBE_SCHEDULE, id))
+
+    def update(
+        self,
+        id: str,
+        *,
+        workflow: Callable[..., object] | Name | None = None,
+        args: Sequence[object] | None = None,
+        **options: Unpack[ScheduleOptions],
+    ) -> None:
+        """Change what is given. `cron` or `every` replaces all times, and keeps the time zone."""
+        body = _fields(options)
+        if workflow is not None or args is not None:
+            body["action"] = {**body.get("action", {}), **_call_fields(workflow, args)}
+        spec = body.get("spec")
+        if spec is not None and not (_has_times(spec) and "timezone" in spec):
+            current = self.describe(id).spec  # The backend replaces the spec as a whole.
+            kept = given(timezone=current.get("timezone")) if _has_times(spec) else current
+            body["spec"] = {**kept, **spec}
+        self._connection.call(Route.UPDATE_SCHEDULE, id, body=body)
+
+    def pause(self, id: str, note: str | None = None) -> None:
+        self._connection.call(Route.PAUSE_SCHEDULE, id, body=given(note=note), repeat=Repeat.FREELY)
+
+    def resume(self, id: str, note: str | None = None) -> None:
+        body = given(note=note)
+        self._connection.call(Route.RESUME_SCHEDULE, id, body=body, repeat=Repeat.FREELY)
+
+    def trigger(self, id: str, *, overlap: Overlap | None = None) -> ScheduleFire:
+        """Fire once, now."""
+        body = given(overlap_policy=overlap)
+        return read(ScheduleFire, self._connection.call(Route.TRIGGER_SCHEDULE, id, body=body))
+
+    def backfill(
+        self,
+        id: str,
+        start: datetime.datetime,
+        end: datetime.datetime,
+        *,
+        overlap: Overlap | None = None,
+    ) -> builtins.list[ScheduleFire]:
+        """Fire now for each occurrence between two past times."""
+        if start.utcoffset() is None or end.utcoffset() is None:
+            raise ValueError("the start and end of a backfill need a time zone")
+        body = given(start_time=start, end_time=end, overlap_policy=overlap)
+        answer = self._connection.call(Route.BACKFILL_SCHEDULE, id, body=body)
+        return [read(ScheduleFire, row) for row in member(answer, "results", list)]
+
+    def delete(self, id: str) -> None:
+        self._connection.call(Route.DELETE_SCHEDULE, id)
+
+    def list(
+        self,
+        *,
+        status: Literal["active", "paused"] | None = None,
+        workflow_type: Callable[..., object] | Name | None = None,
+        query: str | None = None,
+        page_size: int | None = None,
+        page_token: str | None = None,
+    ) -> Page[ScheduleDescription]:
+        """Schedules, newest first. A token is good only with the filters that it came from."""
+        filters = {
+            "status": status,
+            "workflow_type": workflow_type and lookup(workflow_type, "workflow").name,
+            "query": query,
+            "page_size": page_size,
+        }
+
+        def fetch(token: str | None) -> Json:
+            query = {**filters, "next_page_token": token}
+            return self._connection.call(Route.LIST_SCHEDULES, query=query)
+
+        return Page(fetch, page_token, "schedules", _description)
+
+    def history(
+        self, id: str, *, limit: int | None = None, after_sequence: int | None = None
+    ) -> Page[ScheduleEvent]:
+        """Events, oldest first, `limit` to a page. A page's token is the next `after_sequence`."""
+
+        def fetch(after: int | None) -> Json:
+            query = {"limit": limit, "after_sequence": after}
+            return self._connection.call(Route.SCHEDULE_HISTORY, id, query=query)
+
+        event = functools.partial(read, ScheduleEvent)
+        return Page(fetch, after_sequence, "events", event, "next_cursor")
+
+
+def _has_times(spec: Json) -> bool:
+    return "cron_expressions" in spec or "intervals" in spec
+
+
+def _call_fields(workflow: Any, args: Sequence[object] | None) -> Json:
+    if isinstance(args, str):
+        raise TypeError(f"args is the list of arguments: [{args!r}]")
+    # Without a workflow there is no signature to check against, as with any name.
+    definition = lookup(workflow or "unchanged", "workflow")
+    return given(
+        workflow_type=workflow and definition.name,
+        input=None if args is None else envelope(definition.dump_arguments(args)),
+    )
+
+
+def _fields(options: Mapping[str, Any]) -> Json:
+    rest = dict(options)
+    cron, every, offset, timezone, jitter = (
+        rest.pop(name, None) for name in ("cron", "every", "offset", "timezone", "jitter")
+    )
+    body = given(
+        overlap_policy=rest.pop("overlap", None),
+        max_runs=rest.pop("max_runs", None),
+        note=rest.pop("note", None),
+        jitter_seconds=None if jitter is None else whole_seconds(jitter, "jitter", allow_zero=True),
+    )
+    spec = given(timezone=timezone and str(timezone))
+    if cron:
+        spec["cron_expressions"] = [cron] if isinstance(cron, str) else list(cron)
+    if every is not None:
+        interval = {"every": f"PT{whole_seconds(every, 'every')}S"}
+        if offset:
+            interval["offset"] = f"PT{whole_seconds(offset, 'offset')}S"
+        spec["intervals"] = [interval]
+    elif offset is not None:
+        raise ValueError("offset= shifts every=, which is missing")
+    action = run_fields(rest)
+    body.update({name: action.pop(name) for name in ("memo", "search_attributes") & action.keys()})
+    return {**body, **given(spec=spec or None, action=action or None)}
+
+
+def _description(raw: Any) -> ScheduleDescription:
+    """Reads the flat form, and the nested one of server 0.2.10."""
+    if not isinstance(raw, dict):
+        return read(ScheduleDescription, raw)
+    flat = {**(raw.get("info") or {}), **(raw.get("state") or {}), **raw}
+    renamed = {
+        "workflow_type": (raw.get("action") or {}).get("workflow_type"),
+        "next_fire_at": flat.get("next_fire"),
+        "last_fired_at": flat.get("last_fire"),
+    }
+    return read(ScheduleDescription, raw, {**renamed, **flat})

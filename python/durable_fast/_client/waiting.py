@@ -1,0 +1,69 @@
+"""Waiting for something to close: the deadline, the pauses, and patience with an outage."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from .._transport.refusals import asked_delay, is_outage
+from .._values import Duration, seconds
+from ..errors import DeadlineExceeded, DurableError
+
+_R = TypeVar("_R")
+
+Look = Callable[[float, float], tuple[_R] | None]
+"""Gives `(outcome,)`, or `None` if there is none yet. It takes the seconds for which the
+backend may hold the request, and those after which no answer counts as a failure."""
+
+_LONGEST_HOLD = 30
+_FIRST_PAUSE = 0.005
+_LONGEST_PAUSE = 0.5
+_ANSWER_GRACE = 5
+_LONGEST_OUTAGE = 30
+
+
+class Wait(Generic[_R]):
+    """The steps of one wait. A thread takes them in `block`; an event loop has its own driver."""
+
+    def __init__(self, look: Look[_R], timeout: Duration | None, what: str) -> None:
+        self._look = look
+        self._timeout = math.inf if timeout is None else seconds(timeout, "timeout")
+        self._what = what
+        self._looked_at = time.monotonic()
+        self._deadline = self._looked_at + self._timeout
+        self._interval = _FIRST_PAUSE
+        self._outage: DurableError | None = None
+        self._outage_began = 0.0
+
+    def look(self, hold: float) -> tuple[_R] | None:
+        self._looked_at = time.monotonic()
+        left = max(self._deadline - self._looked_at, 0)
+        hold = min(hold, left)
+        try:
+            outcome = self._look(hold, min(left, hold + _LONGEST_HOLD) + _ANSWER_GRACE)
+        except DurableError as error:
+            if not is_outage(error) and asked_delay(error) is None:
+                raise
+            if self._outage is None:
+                self._outage_began = time.monotonic()
+            elif time.monotonic() - self._outage_began > _LONGEST_OUTAGE:
+                raise
+            self._outage = error
+            return None
+        self._outage = None
+        return outcome
+
+    def pause(self, longest: float = _LONGEST_PAUSE) -> float:
+        """The seconds until the next look, of which a held request has spent its share."""
+        now = time.monotonic()
+        if now >= self._deadline:
+            if self._outage is not None:
+                raise self._outage
+            raise DeadlineExceeded(f"{self._what} is still open after {self._timeout:g} s")
+        self._interval = min(self._interval * 1.5, longest)
+        return max(min(self._looked_at + self._interval, self._deadline) - now, 0)
+
+    def block(self) -> _R:
+        while (outcome := self.look(_LONGEST_HOLD)) is None:
+            time.sleep(self.pause())
+        return outcome[0]

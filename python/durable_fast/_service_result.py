@@ -1,0 +1,17 @@
+"""The answer of a service operation, the same for a client and for a workflow."""
+
+from typing import Generic, TypeVar
+
+import msgspec
+
+_R_co = TypeVar("_R_co", covariant=True)
+
+
+class ServiceOperationResult(msgspec.Struct, Generic[_R_co], frozen=True):
+    """A service call as its caller saw it. `response` is `None` until the call has completed."""
+
+    call_id: str
+    status: str
+    """`pending`, `accepted`, `started`, `completed`, `failed` or `cancelled`."""
+    outcome: str | None
+    response: _R_co
