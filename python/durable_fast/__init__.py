@@ -1,6 +1,10 @@
 """Durable execution for Python, with a Rust core."""
 
 from ._client import (
+    AsyncClient,
+    AsyncPage,
+    AsyncServiceCallHandle,
+    AsyncWorkflowHandle,
     Client,
     Page,
     PollResponse,
@@ -13,6 +17,10 @@ from ._protocol.messages import Auth, Request, Response, Transport
 from ._service_result import ServiceOperationResult
 
 __all__ = [
+    "AsyncClient",
+    "AsyncPage",
+    "AsyncServiceCallHandle",
+    "AsyncWorkflowHandle",
     "Auth",
     "Client",
     "Page",

@@ -1,5 +1,6 @@
 """The clients, and the handles and records that they give."""
 
+from .aio import AsyncClient, AsyncPage, AsyncServiceCallHandle, AsyncWorkflowHandle
 from .client import Client
 from .handle import WorkflowDescription, WorkflowHandle
 from .pages import Page
@@ -8,6 +9,10 @@ from .services import ServiceCallHandle
 from .tasks import PollResponse
 
 __all__ = [
+    "AsyncClient",
+    "AsyncPage",
+    "AsyncServiceCallHandle",
+    "AsyncWorkflowHandle",
     "Client",
     "Page",
     "PollResponse",

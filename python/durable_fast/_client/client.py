@@ -96,7 +96,7 @@ class Client:
 
     def __repr__(self) -> str:
         backend = self._connection.backend.scheme or "custom"
-        return f"<{type(self).__name__} {backend} namespace={self.namespace!r}>"
+        return f"Client(backend={backend!r}, namespace={self.namespace!r})"
 
     def cluster_info(self) -> dict[str, Any]:
         """The backend's version, limits and capabilities, as on the wire."""

@@ -59,7 +59,7 @@ class Namespaces:
         rows = member(self._connection.call(Route.LIST_NAMESPACES), "namespaces", list)
         return [read(Namespace, row) for row in rows]
 
-    def prune(self, **fields: Any) -> dict[str, Any]:
+    def prune(self, /, **fields: Any) -> dict[str, Any]:
         """Delete closed runs that are past their namespace's retention, on the embedded engine."""
         return self._connection.call(
             Route.PRUNE, body=fields, timeout=_PRUNE_TIMEOUT, repeat=Repeat.FREELY

@@ -121,15 +121,16 @@ class Services:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def create_endpoint(self, endpoint: str, **fields: Any) -> CatalogEntry:
+    def create_endpoint(self, /, endpoint: str, **fields: Any) -> CatalogEntry:
         """`fields` are `description` and `metadata`, as for services and operations."""
         return self._create((endpoint,), fields)
 
-    def create_service(self, endpoint: str, service: str, **fields: Any) -> CatalogEntry:
+    def create_service(self, /, endpoint: str, service: str, **fields: Any) -> CatalogEntry:
         return self._create((endpoint, service), fields)
 
     def create_operation(
         self,
+        /,
         endpoint: str,
         service: str,
         operation: str,
@@ -187,7 +188,12 @@ class Services:
         return _entry(len(path) - 1, self._connection.call(_DESCRIBE[len(path) - 1], *path))
 
     def update(
-        self, endpoint: str, service: str | None = None, operation: str | None = None, **fields: Any
+        self,
+        /,
+        endpoint: str,
+        service: str | None = None,
+        operation: str | None = None,
+        **fields: Any,
     ) -> CatalogEntry:
         """Change the given wire fields of an entry."""
         path = _path(endpoint, service, operation)

@@ -118,7 +118,7 @@ class Tasks:
         return self._connection.capabilities()
 
     def register(
-        self, worker_id: str | None = None, task_queue: str = names.DEFAULT_NAME, **fields: Any
+        self, /, worker_id: str | None = None, task_queue: str = names.DEFAULT_NAME, **fields: Any
     ) -> dict[str, Any]:
         body = {
             "task_queue": task_queue,
@@ -132,7 +132,7 @@ class Tasks:
         return self._connection.call(Route.REGISTER_WORKER, body=body, repeat=Repeat.FREELY)
 
     def heartbeat(
-        self, worker_id: str, *, timeout: float | None = None, **fields: Any
+        self, /, worker_id: str, *, timeout: float | None = None, **fields: Any
     ) -> dict[str, Any]:
         body = {"worker_id": worker_id, **fields}
         return self._connection.call(
@@ -145,34 +145,34 @@ class Tasks:
         )
 
     def poll_workflow_task_response(
-        self, worker_id: str, task_queue: str, *, timeout: Duration = 30, **fields: Any
+        self, /, worker_id: str, task_queue: str, *, timeout: Duration = 30, **fields: Any
     ) -> PollResponse:
         """Wait for a workflow task. After a lost answer, poll with the same `poll_request_id`."""
         return self._poll(Route.POLL_WORKFLOW_TASK, worker_id, task_queue, timeout, fields)
 
     def poll_activity_task_response(
-        self, worker_id: str, task_queue: str, *, timeout: Duration = 30, **fields: Any
+        self, /, worker_id: str, task_queue: str, *, timeout: Duration = 30, **fields: Any
     ) -> PollResponse:
         return self._poll(Route.POLL_ACTIVITY_TASK, worker_id, task_queue, timeout, fields)
 
     def poll_query_task_response(
-        self, worker_id: str, task_queue: str, *, timeout: Duration = 30, **fields: Any
+        self, /, worker_id: str, task_queue: str, *, timeout: Duration = 30, **fields: Any
     ) -> PollResponse:
         return self._poll(Route.POLL_QUERY_TASK, worker_id, task_queue, timeout, fields)
 
     def poll_workflow_task(
-        self, worker_id: str, task_queue: str, *, timeout: Duration = 30, **fields: Any
+        self, /, worker_id: str, task_queue: str, *, timeout: Duration = 30, **fields: Any
     ) -> dict[str, Any] | None:
         """Only the task, so a terminal answer looks like an idle one."""
         return self._poll(Route.POLL_WORKFLOW_TASK, worker_id, task_queue, timeout, fields).task
 
     def poll_activity_task(
-        self, worker_id: str, task_queue: str, *, timeout: Duration = 30, **fields: Any
+        self, /, worker_id: str, task_queue: str, *, timeout: Duration = 30, **fields: Any
     ) -> dict[str, Any] | None:
         return self._poll(Route.POLL_ACTIVITY_TASK, worker_id, task_queue, timeout, fields).task
 
     def poll_query_task(
-        self, worker_id: str, task_queue: str, *, timeout: Duration = 30, **fields: Any
+        self, /, worker_id: str, task_queue: str, *, timeout: Duration = 30, **fields: Any
     ) -> dict[str, Any] | None:
         return self._poll(Route.POLL_QUERY_TASK, worker_id, task_queue, timeout, fields).task
 
@@ -202,7 +202,7 @@ class Tasks:
             raise malformed("the poll's answer has no task")
         return polled
 
-    def workflow_task_history(self, task: _Task, page_token: str, **fields: Any) -> bytes:
+    def workflow_task_history(self, /, task: _Task, page_token: str, **fields: Any) -> bytes:
         """A further page of the task's history, as the bytes of the response."""
         fields["next_history_page_token"] = page_token
         return self._answer(Route.WORKFLOW_TASK_HISTORY, task, fields).body
@@ -211,31 +211,31 @@ class Tasks:
         return self._answer(Route.RENEW_WORKFLOW_TASK, task, {}).raw
 
     def complete_workflow_task(
-        self, task: _Task, commands: Sequence[Mapping[str, Any]], **fields: Any
+        self, /, task: _Task, commands: Sequence[Mapping[str, Any]], **fields: Any
     ) -> dict[str, Any]:
         fields["commands"] = commands
         return self._answer(Route.COMPLETE_WORKFLOW_TASK, task, fields).raw
 
     def fail_workflow_task(
-        self, task: _Task, failure: Mapping[str, Any], **fields: Any
+        self, /, task: _Task, failure: Mapping[str, Any], **fields: Any
     ) -> dict[str, Any]:
         return self._answer(Route.FAIL_WORKFLOW_TASK, task, {"failure": failure, **fields}).raw
 
-    def heartbeat_activity_task(self, task: _Task, **fields: Any) -> dict[str, Any]:
+    def heartbeat_activity_task(self, /, task: _Task, **fields: Any) -> dict[str, Any]:
         return self._answer(Route.HEARTBEAT_ACTIVITY_TASK, task, fields).raw
 
     def complete_activity_task(
-        self, task: _Task, result: Mapping[str, Any] | None, **fields: Any
+        self, /, task: _Task, result: Mapping[str, Any] | None, **fields: Any
     ) -> dict[str, Any]:
         """`result` is an envelope, as `codec.envelope` makes it."""
         return self._answer(Route.COMPLETE_ACTIVITY_TASK, task, {"result": result, **fields}).raw
 
     def fail_activity_task(
-        self, task: _Task, failure: Mapping[str, Any], **fields: Any
+        self, /, task: _Task, failure: Mapping[str, Any], **fields: Any
     ) -> dict[str, Any]:
         return self._answer(Route.FAIL_ACTIVITY_TASK, task, {"failure": failure, **fields}).raw
 
-    def complete_query_task(self, task: _Task, **fields: Any) -> dict[str, Any]:
+    def complete_query_task(self, /, task: _Task, **fields: Any) -> dict[str, Any]:
         return self._answer(Route.COMPLETE_QUERY_TASK, task, fields).raw
 
     def fail_query_task(self, task: _Task, failure: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ backend may hold the request, and those after which no answer counts as a failur
 
 _LONGEST_HOLD = 30
 _FIRST_PAUSE = 0.005
-_LONGEST_PAUSE = 0.5
+LONGEST_PAUSE = 0.5
 _ANSWER_GRACE = 5
 _LONGEST_OUTAGE = 30
 
@@ -25,8 +25,17 @@ _LONGEST_OUTAGE = 30
 class Wait(Generic[_R]):
     """The steps of one wait. A thread takes them in `block`; an event loop has its own driver."""
 
-    def __init__(self, look: Look[_R], timeout: Duration | None, what: str) -> None:
+    def __init__(
+        self,
+        look: Look[_R],
+        timeout: Duration | None,
+        what: str,
+        *,
+        reach: Callable[[], object] | None = None,
+    ) -> None:
+        """`reach` fails if the backend has never answered, which is no outage to sit out."""
         self._look = look
+        self._reach = reach
         self._timeout = math.inf if timeout is None else seconds(timeout, "timeout")
         self._what = what
         self._looked_at = time.monotonic()
@@ -36,6 +45,8 @@ class Wait(Generic[_R]):
         self._outage_began = 0.0
 
     def look(self, hold: float) -> tuple[_R] | None:
+        if self._reach is not None:
+            self._reach()
         self._looked_at = time.monotonic()
         left = max(self._deadline - self._looked_at, 0)
         hold = min(hold, left)
@@ -53,7 +64,7 @@ class Wait(Generic[_R]):
         self._outage = None
         return outcome
 
-    def pause(self, longest: float = _LONGEST_PAUSE) -> float:
+    def pause(self, longest: float = LONGEST_PAUSE) -> float:
         """The seconds until the next look, of which a held request has spent its share."""
         now = time.monotonic()
         if now >= self._deadline:

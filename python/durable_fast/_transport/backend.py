@@ -49,6 +49,8 @@ class Backend:
             raise ValueError(f"the URL must have one of the forms {_FORMS}")
         if http_client is not None and self.scheme not in _HTTP:
             raise ValueError("http_client needs an http:// or https:// URL, and no transport")
+        if hasattr(http_client, "aclose"):
+            raise TypeError("an httpx.AsyncClient needs an AsyncClient")
         self._token = token
         self._given = transport
         self._http_client = http_client

@@ -1,0 +1,194 @@
+"""`Client` for asyncio."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple, Unpack, overload
+
+from ..._definitions import Name, Runs
+from ..._protocol import names
+from ..._protocol.messages import Auth, Transport
+from ..._values import Duration, seconds
+from ..client import Client
+from ..starting import StartOptions
+from .facade import Facade, awaited, paged
+from .groups import (
+    AsyncNamespaces,
+    AsyncSchedules,
+    AsyncSearchAttributes,
+    AsyncServices,
+    AsyncTasks,
+)
+from .handle import AsyncWorkflowHandle
+from .threads import OnLoop, Threads
+
+if TYPE_CHECKING:
+    import httpx
+    from typing_extensions import TypeForm
+
+_R = TypeVar("_R")
+_Ts = TypeVarTuple("_Ts")
+
+
+class AsyncClient(Facade[Client]):
+    """A `Client` whose requests are awaited. Nothing that it does blocks the event loop."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        namespace: str = names.DEFAULT_NAME,
+        token: str | None = None,
+        worker_token: str | None = None,
+        auth: Auth | None = None,
+        transport: Transport | None = None,
+        http_client: httpx.AsyncClient | httpx.Client | None = None,
+    ) -> None:
+        threads = Threads()
+        http: Any = http_client
+        if hasattr(http, "aclose"):
+            http = OnLoop(http, threads)
+        client = Client(
+            url,
+            namespace=namespace,
+            token=token,
+            worker_token=worker_token,
+            auth=auth,
+            transport=transport,
+            http_client=http,
+        )
+        self._attach(client, threads)
+
+    def _attach(self, client: Client, threads: Threads) -> None:
+        super().__init__(client, threads)
+        self.namespaces = AsyncNamespaces(client.namespaces, threads)
+        self.schedules = AsyncSchedules(client.schedules, threads)
+        self.search_attributes = AsyncSearchAttributes(client.search_attributes, threads)
+        self.services = AsyncServices(client.services, threads)
+        self.tasks = AsyncTasks(client.tasks, threads)
+
+    @property
+    def _blocking(self) -> Client:
+        """The same client for a worker's threads."""
+        self._threads.note_loop()
+        return self._inner
+
+    @property
+    def namespace(self) -> str:
+        return self._inner.namespace
+
+    def with_namespace(self, namespace: str) -> Self:
+        """A client for another namespace. It shares this one's connections, and ends with it."""
+        other = object.__new__(type(self))
+        other._attach(self._inner.with_namespace(namespace), self._threads)
+        return other
+
+    async def close(self) -> None:
+        if self._inner._owns_backend:
+            await self._threads.run("prompt", self._inner.close)
+            self._threads.close()
+
+    async def __aenter__(self) -> Self:
+        self._threads.note_loop()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    cluster_info = awaited(Client.cluster_info)
+    list_workflows = paged(Client.list_workflows)
+
+    @overload
+    async def start(
+        self, workflow: Callable[[Any, *_Ts], _R], /, *args: *_Ts, **options: Unpack[StartOptions]
+    ) -> AsyncWorkflowHandle[_R]: ...
+    @overload
+    async def start(
+        self,
+        workflow: Callable[[], Runs[*_Ts, _R]],
+        /,
+        *args: *_Ts,
+        **options: Unpack[StartOptions],
+    ) -> AsyncWorkflowHandle[_R]: ...
+    @overload
+    async def start(
+        self,
+        workflow: Name,
+        /,
+        *args: object,
+        result_type: TypeForm[_R],
+        **options: Unpack[StartOptions],
+    ) -> AsyncWorkflowHandle[_R]: ...
+    @overload
+    async def start(
+        self, workflow: Name, /, *args: object, **options: Unpack[StartOptions]
+    ) -> AsyncWorkflowHandle[Any]: ...
+    async def start(
+        self, workflow: Any, /, *args: *_Ts, **options: Any
+    ) -> AsyncWorkflowHandle[Any]:
+        handle = await self._threads.run("prompt", self._inner.start, workflow, *args, **options)
+        return AsyncWorkflowHandle(handle, self._threads)
+
+    @overload
+    async def execute(
+        self,
+        workflow: Callable[[Any, *_Ts], _R],
+        /,
+        *args: *_Ts,
+        timeout: Duration | None = None,
+        **options: Unpack[StartOptions],
+    ) -> _R: ...
+    @overload
+    async def execute(
+        self,
+        workflow: Callable[[], Runs[*_Ts, _R]],
+        /,
+        *args: *_Ts,
+        timeout: Duration | None = None,
+        **options: Unpack[StartOptions],
+    ) -> _R: ...
+    @overload
+    async def execute(
+        self,
+        workflow: Name,
+        /,
+        *args: object,
+        result_type: TypeForm[_R],
+        timeout: Duration | None = None,
+        **options: Unpack[StartOptions],
+    ) -> _R: ...
+    @overload
+    async def execute(
+        self,
+        workflow: Name,
+        /,
+        *args: object,
+        timeout: Duration | None = None,
+        **options: Unpack[StartOptions],
+    ) -> Any: ...
+    async def execute(
+        self, workflow: Any, /, *args: *_Ts, timeout: Duration | None = None, **options: Any
+    ) -> Any:
+        if timeout is not None:
+            seconds(timeout, "timeout")
+        handle = await self.start(workflow, *args, **options)
+        return await handle.result(timeout)
+
+    @overload
+    def handle(
+        self, id: str, workflow: Callable[[], Runs[*_Ts, _R]], *, run_id: str | None = None
+    ) -> AsyncWorkflowHandle[_R]: ...
+    @overload
+    def handle(
+        self, id: str, workflow: Callable[[Any, *_Ts], _R], *, run_id: str | None = None
+    ) -> AsyncWorkflowHandle[_R]: ...
+    @overload
+    def handle(
+        self, id: str, *, result_type: TypeForm[_R], run_id: str | None = None
+    ) -> AsyncWorkflowHandle[_R]: ...
+    @overload
+    def handle(
+        self, id: str, workflow: Name | None = None, *, run_id: str | None = None
+    ) -> AsyncWorkflowHandle[Any]: ...
+    def handle(self, id: str, workflow: Any = None, **options: Any) -> AsyncWorkflowHandle[Any]:
+        return AsyncWorkflowHandle(self._inner.handle(id, workflow, **options), self._threads)

@@ -1,0 +1,110 @@
+"""`WorkflowHandle` for asyncio."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, TypeVarTuple, overload
+
+from ..._definitions import Name
+from ..._values import Duration
+from ..handle import WorkflowHandle
+from .facade import Facade, awaited
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+_R_co = TypeVar("_R_co", covariant=True)
+_T = TypeVar("_T")
+_Ts = TypeVarTuple("_Ts")
+
+
+class AsyncWorkflowHandle(Facade[WorkflowHandle[_R_co]]):
+    """A `WorkflowHandle` whose requests are awaited."""
+
+    @property
+    def id(self) -> str:
+        return self._inner.id
+
+    @property
+    def run_id(self) -> str | None:
+        return self._inner.run_id
+
+    def selected_run(self) -> AsyncWorkflowHandle[_R_co]:
+        """This handle pinned to its run. Without one, to the run that its first request finds."""
+        return AsyncWorkflowHandle(self._inner._pin(), self._threads)
+
+    async def result(self, timeout: Duration | None = None) -> _R_co:
+        """Wait for the workflow to close. Cancelling the wait leaves the workflow alone."""
+        return await self._threads.wait(self._inner._wait(timeout))
+
+    describe = awaited(WorkflowHandle.describe)
+    runs = awaited(WorkflowHandle.runs)
+    history = awaited(WorkflowHandle.history)
+    export_history = awaited(WorkflowHandle.export_history)
+    append_message = awaited(WorkflowHandle.append_message)
+    request_cancellation = awaited(WorkflowHandle.request_cancellation)
+    cancel = awaited(WorkflowHandle.cancel)
+    terminate = awaited(WorkflowHandle.terminate)
+    repair = awaited(WorkflowHandle.repair)
+    archive = awaited(WorkflowHandle.archive)
+
+    @overload
+    async def signal(
+        self, signal: Callable[[Any, *_Ts], object], /, *args: *_Ts, request_id: str | None = None
+    ) -> None: ...
+    @overload
+    async def signal(
+        self, signal: Name, /, *args: object, request_id: str | None = None
+    ) -> None: ...
+    async def signal(self, signal: Any, /, *args: *_Ts, **options: Any) -> None:
+        await self._threads.run("prompt", self._inner.signal, signal, *args, **options)
+
+    @overload
+    async def query(self, query: Callable[[Any, *_Ts], _T], /, *args: *_Ts) -> _T: ...
+    @overload
+    async def query(self, query: Name, /, *args: object, result_type: TypeForm[_T]) -> _T: ...
+    @overload
+    async def query(self, query: Name, /, *args: object) -> Any: ...
+    async def query(self, query: Any, /, *args: *_Ts, **options: Any) -> Any:
+        return await self._threads.run("held", self._inner.query, query, *args, **options)
+
+    @overload
+    async def update(
+        self,
+        update: Callable[[Any, *_Ts], _T],
+        /,
+        *args: *_Ts,
+        request_id: str | None = None,
+        timeout: Duration = 30,
+    ) -> _T: ...
+    @overload
+    async def update(
+        self,
+        update: Callable[[Any, *_Ts], object],
+        /,
+        *args: *_Ts,
+        wait_for: Literal["accepted"],
+        request_id: str | None = None,
+    ) -> None: ...
+    @overload
+    async def update(
+        self,
+        update: Name,
+        /,
+        *args: object,
+        result_type: TypeForm[_T],
+        request_id: str | None = None,
+        timeout: Duration = 30,
+    ) -> _T: ...
+    @overload
+    async def update(
+        self,
+        update: Name,
+        /,
+        *args: object,
+        wait_for: Literal["accepted", "completed"] = "completed",
+        request_id: str | None = None,
+        timeout: Duration = 30,
+    ) -> Any: ...
+    async def update(self, update: Any, /, *args: *_Ts, **options: Any) -> Any:
+        return await self._threads.run("held", self._inner.update, update, *args, **options)
