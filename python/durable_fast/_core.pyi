@@ -1,9 +1,77 @@
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias, final
 
 __version__: str
 VALUE_SCHEMA: str
 
 def checksum(record: bytes, /) -> int: ...
 def encode(value: object, *, max_size: int | None = None) -> str: ...
+def encode_with(value: object, default: Callable[[Any], object], /) -> str: ...
 def decode(blob: str | bytes, *, max_size: int | None = None) -> Any: ...
 def fingerprint(schema_json: str, /) -> bytes: ...
+
+_Path: TypeAlias = tuple[tuple[str, int, int], ...]
+"""A leaf's place in each group around it, outermost first: kind, size and index."""
+
+def group_fields(path: _Path, step: int, /) -> dict[str, Any]: ...
+@final
+class Matcher:
+    """One run's history. Times are microseconds since the Unix epoch."""
+
+    def __new__(cls) -> Matcher: ...
+    def read(self, document: bytes, /) -> None:
+        """Add the new events of a poll response, history page, export bundle or list."""
+
+    def next_input(self) -> tuple[int, int, int | None, bool, Any, Any] | None:
+        """Kind, event number, time, whether recorded steps lie ahead, subject and data.
+
+        | Kind | Subject | Data |
+        | 0, a step succeeded | position | blob |
+        | 1, a step failed or a service call settled | position | event type, JSON report |
+        | 2, signal | name | blob |
+        | 3, update | name | id, blob |
+        | 4, a wait's timer | | |
+        """
+
+    def request(self, kind: str, detail: str | None, path: _Path, /) -> tuple[int, bool]:
+        """Take the next position, and say whether it lies past the recorded steps."""
+
+    def replay_side_effect(self) -> tuple[bool, str | None]:
+        """Whether the next position holds a side effect, which is then taken, and its blob."""
+
+    def add_side_effect(self, blob: str, /) -> int: ...
+    def request_version(self, change_id: str, newest: int, /) -> tuple[int, int | None]:
+        """The version, and the marker's position unless the run is older than the marker."""
+
+    def finish(self, instead: str, /) -> None:
+        """Raise if a recorded step is left over."""
+
+    def step(self, position: int, /) -> tuple[int, bool] | None:
+        """The number of a recorded step, and whether it is open."""
+
+    def unfed_signals(self) -> list[str]: ...
+    def open_updates(self) -> list[str]: ...
+    @property
+    def origin(self) -> tuple[str | None, str | None, str | None]:
+        """Workflow id, run id and the blob of the input, as far as the documents told."""
+
+    @property
+    def started_at(self) -> int | None: ...
+    @property
+    def declares_signals(self) -> bool: ...
+    @property
+    def recorded(self) -> int: ...
+    @property
+    def last_event(self) -> int: ...
+    @property
+    def next_step(self) -> int: ...
+    @property
+    def stopped(self) -> bool:
+        """Whether the run was cancelled, terminated or timed out."""
+
+    @property
+    def open_children(self) -> int: ...
+    @property
+    def has_open_wait(self) -> bool: ...
+    @property
+    def wait_fires_at(self) -> int | None: ...

@@ -1,1 +1,20 @@
-//! Replay.
+//! The replay matcher: history goes in as response bytes, and comes out as inputs and steps.
+//!
+//! *Inputs* are the events that tell a workflow something, and are handed over in history order.
+//! *Steps* are the recorded commands; the code's requests are matched against them by position.
+
+mod error;
+mod event;
+mod group;
+mod history;
+mod matcher;
+mod step;
+
+pub use error::{Error, Mismatch};
+pub use group::{GroupKind, Level};
+pub use history::{History, Input, InputKind, Origin};
+pub use matcher::{Matcher, Version};
+pub use step::{Shape, StepKind};
+
+#[cfg(test)]
+mod tests;

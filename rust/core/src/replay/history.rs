@@ -1,0 +1,409 @@
+//! The index of one run's history: its steps, the inputs not yet fed, and what is still open.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use serde::Deserialize;
+
+use super::Error;
+use super::event::{self, Event, Field, Payload};
+use super::group::{GroupKind, Level, recorded_path, significant};
+use super::step::{Shape, State, Step, StepKind, Value};
+
+/// An event that tells the workflow something.
+#[derive(Debug, PartialEq)]
+pub struct Input {
+    /// The event's number.
+    pub sequence: u64,
+    /// Microseconds since the Unix epoch.
+    pub time: Option<i64>,
+    pub kind: InputKind,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum InputKind {
+    /// An activity, timer or child succeeded.
+    Completed { step: u64, blob: Option<Box<str>> },
+    /// A step failed or a service call settled; `report` is a JSON object that says how.
+    Reported {
+        step: u64,
+        event_type: Box<str>,
+        report: Box<str>,
+    },
+    Signal {
+        name: Box<str>,
+        blob: Option<Box<str>>,
+    },
+    Update {
+        id: Box<str>,
+        name: Box<str>,
+        blob: Option<Box<str>>,
+    },
+    /// The timer of a condition wait fired. It only moves the clock.
+    Tick,
+}
+
+/// What is known of the run's start.
+#[derive(Debug, Default)]
+pub struct Origin {
+    pub workflow_id: Option<String>,
+    pub run_id: Option<String>,
+    pub arguments: Option<Box<str>>,
+    pub time: Option<i64>,
+    pub declares_signals: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct History {
+    pub origin: Origin,
+    /// The number of the last event read. Events up to it are skipped when they come again.
+    pub last_event: u64,
+    /// The highest step number taken, by waits and fences too.
+    pub highest_step: u64,
+    /// The code's own command closed the run.
+    pub finished: bool,
+    /// The run was closed from outside, so no code runs after that point.
+    pub stopped: bool,
+    pub open_children: usize,
+    /// The latest condition wait, while it is open: its step, and when its timer fires.
+    pub open_wait: Option<(u64, Option<i64>)>,
+    /// Ids of the accepted updates that have no answer yet, with the event that brought each.
+    pub open_updates: HashMap<Box<str>, u64>,
+    pub(super) steps: Vec<Step>,
+    pub(super) inputs: VecDeque<Input>,
+    /// How many steps came with earlier documents. These keep their positions.
+    fixed: usize,
+    /// Positions by step number, only while steps are arriving out of order.
+    unsorted: Option<HashMap<u64, usize>>,
+    seen_updates: HashSet<Box<str>>,
+    change_ids: HashSet<Box<str>>,
+    last_fired_wait: Option<String>,
+}
+
+impl History {
+    pub(super) fn read(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        self.fixed = self.steps.len();
+        let header = event::read(bytes, &mut |event| self.add(event));
+        if self.unsorted.take().is_some() {
+            self.steps.sort_by_key(|step| step.number);
+        }
+        let header = header?;
+        self.note_origin(header.workflow_id, header.run_id, header.arguments)
+    }
+
+    pub(super) fn position(&self, number: u64) -> Option<usize> {
+        if let Some(positions) = &self.unsorted {
+            return positions.get(&number).copied();
+        }
+        let last = self.steps.last()?.number;
+        // Numbers are usually dense, which gives the position without a search.
+        let guess = (self.steps.len() - 1).saturating_sub(last.checked_sub(number)? as usize);
+        if self.steps[guess].number == number {
+            return Some(guess);
+        }
+        let found = self.steps.binary_search_by_key(&number, |step| step.number);
+        found.ok()
+    }
+
+    fn note_origin(&mut self, id: Field, run_id: Field, arguments: Field) -> Result<(), Error> {
+        let origin = &mut self.origin;
+        if origin.workflow_id.is_none() {
+            origin.workflow_id = id.text().map(Cow::into_owned);
+        }
+        if origin.run_id.is_none() {
+            origin.run_id = run_id.text().map(Cow::into_owned);
+        }
+        if origin.arguments.is_none() {
+            origin.arguments = arguments.blob(Field::default())?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, event: &Event) -> Result<(), Error> {
+        use State::{Failed, Open, Succeeded};
+        use StepKind::{Activity, Child, Service, Timer};
+
+        let sequence = event.sequence.unwrap_or(self.last_event.saturating_add(1));
+        if sequence <= self.last_event {
+            return Ok(());
+        }
+        self.last_event = sequence;
+        let Some(name) = event.event_type.or(event.r#type).text() else {
+            return Err(Error::Malformed(format!("event {sequence} has no type")));
+        };
+        let payload = &event.payload;
+        let (kind, state) = match &*name {
+            "ActivityScheduled" => (Activity, Open),
+            "ActivityCompleted" => (Activity, Succeeded),
+            "ActivityFailed" | "ActivityTimedOut" | "ActivityCancelled" => (Activity, Failed),
+            "TimerScheduled" | "TimerFired" | "TimerCancelled"
+                if payload.timer_kind.is("condition_timeout")
+                    || payload.timer_kind.is("signal_timeout") =>
+            {
+                return self.add_wait(&name, event);
+            }
+            "TimerScheduled" => (Timer, Open),
+            "TimerFired" => (Timer, Succeeded),
+            "TimerCancelled" => (Timer, Failed),
+            "ChildWorkflowScheduled" | "ChildRunStarted" => (Child, Open),
+            "ChildRunCompleted" => (Child, Succeeded),
+            "ChildRunFailed" | "ChildRunCancelled" | "ChildRunTerminated" => (Child, Failed),
+            "ServiceCallStarted"
+                if !payload.wait_for.is("accepted") && !payload.operation_mode.is("async") =>
+            {
+                (Service, Open)
+            }
+            "ServiceCallStarted" | "ServiceCallCompleted" => (Service, Succeeded),
+            "ServiceCallFailed" | "ServiceCallCancelled" => (Service, Failed),
+            "SideEffectRecorded" => (StepKind::SideEffect, Succeeded),
+            "VersionMarkerRecorded" => (StepKind::Marker, Succeeded),
+            "SearchAttributesUpserted" => (StepKind::SearchAttributes, Succeeded),
+            "MemoUpserted" => (StepKind::Memo, Succeeded),
+            "ConditionWaitOpened"
+            | "ConditionWaitSatisfied"
+            | "ConditionWaitTimedOut"
+            | "SignalWaitOpened" => return self.add_wait(&name, event),
+            _ => return self.add_other(&name, event),
+        };
+        self.add_step(&name, event, kind, state)
+    }
+
+    fn add_other(&mut self, name: &str, event: &Event) -> Result<(), Error> {
+        let payload = &event.payload;
+        let required = |field: Field, what: &str| match field.text() {
+            Some(text) => Ok(Box::<str>::from(text)),
+            None => Err(Error::Malformed(format!("{name} has no {what}"))),
+        };
+        match name {
+            "WorkflowStarted" => self.add_start(event)?,
+            "SignalReceived" => {
+                let name = required(payload.signal_name, "signal_name")?;
+                let blob = payload.arguments.blob(payload.payload_codec)?;
+                self.push_input(event, InputKind::Signal { name, blob })?;
+            }
+            "UpdateAccepted" | "UpdateApplied" => {
+                let id = required(payload.update_id, "update_id")?;
+                if self.seen_updates.insert(id.clone()) {
+                    if name == "UpdateAccepted" {
+                        self.open_updates.insert(id.clone(), self.last_event);
+                    }
+                    let name = required(payload.update_name, "update_name")?;
+                    let blob = payload.arguments.blob(payload.payload_codec)?;
+                    self.push_input(event, InputKind::Update { id, name, blob })?;
+                }
+            }
+            "UpdateCompleted" => {
+                self.open_updates
+                    .remove(&required(payload.update_id, "update_id")?);
+            }
+            "WorkflowCompleted" | "WorkflowFailed" | "WorkflowContinuedAsNew" => {
+                self.finished = true;
+            }
+            "CancelRequested" | "TerminateRequested" | "WorkflowCancelled"
+            | "WorkflowTerminated" | "WorkflowTimedOut" => self.stopped = true,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn add_start(&mut self, event: &Event) -> Result<(), Error> {
+        let payload = &event.payload;
+        self.origin.time = event.recorded_at.or(event.timestamp).time()?;
+        let declared = payload.declared_signals.json();
+        self.origin.declares_signals = declared.is_some_and(|names| names.contains('"'));
+        let input = payload.arguments.or(command_payload(payload));
+        self.note_origin(payload.workflow_instance_id, payload.workflow_run_id, input)
+    }
+
+    /// Waits take step numbers, but are bookkeeping: the code's requests never match them.
+    fn add_wait(&mut self, name: &str, event: &Event) -> Result<(), Error> {
+        let payload = &event.payload;
+        let step = payload.step().unwrap_or(0);
+        self.highest_step = self.highest_step.max(step);
+        match (name, &mut self.open_wait) {
+            ("ConditionWaitOpened", wait) => *wait = Some((step, None)),
+            ("TimerScheduled", Some((open, fires))) if *open == step => {
+                *fires = payload.fire_at.time()?;
+            }
+            (_, Some((open, _))) if *open == step => self.open_wait = None,
+            _ => {}
+        }
+        let wait_id = || payload.condition_wait_id.text().unwrap_or_default();
+        match name {
+            "TimerFired" => self.last_fired_wait = Some(wait_id().into_owned()),
+            // Some servers write both events for one timeout.
+            "ConditionWaitTimedOut" if self.last_fired_wait.as_deref() != Some(&wait_id()) => {}
+            _ => return Ok(()),
+        }
+        self.push_input(event, InputKind::Tick)
+    }
+
+    fn add_step(
+        &mut self,
+        name: &str,
+        event: &Event,
+        kind: StepKind,
+        state: State,
+    ) -> Result<(), Error> {
+        let payload = &event.payload;
+        let Some(number) = payload.step() else {
+            let what = format!("{name} (event {}) with no step number", self.last_event);
+            return Err(match kind {
+                StepKind::Marker => Error::corrupt("version_marker_sequence_invalid", None, what),
+                _ => Error::Malformed(what),
+            });
+        };
+        self.highest_step = self.highest_step.max(number);
+        let path = recorded_path(payload, number)?;
+        if kind == StepKind::Timer && is_fence(&path) {
+            return Ok(());
+        }
+        let position = match self.position(number) {
+            Some(position) => {
+                check_same_step(&self.steps[position], name, kind, &path)?;
+                position
+            }
+            None => self.open_step(number, kind, path, payload)?,
+        };
+        let step = &mut self.steps[position];
+        if state == State::Open || step.state != State::Open {
+            return Ok(()); // The first settling event wins.
+        }
+        step.state = state;
+        self.open_children -= usize::from(kind == StepKind::Child);
+        let input = match (kind, state) {
+            (StepKind::Service, _) | (_, State::Failed) => InputKind::Reported {
+                step: number,
+                event_type: name.into(),
+                report: payload.report(),
+            },
+            (StepKind::Activity | StepKind::Timer | StepKind::Child, _) => InputKind::Completed {
+                step: number,
+                blob: (payload.result.or(payload.output)).blob(payload.payload_codec)?,
+            },
+            _ => return Ok(()),
+        };
+        self.push_input(event, input)
+    }
+
+    fn open_step(
+        &mut self,
+        number: u64,
+        kind: StepKind,
+        path: Vec<Level>,
+        payload: &Payload,
+    ) -> Result<usize, Error> {
+        let value = match kind {
+            StepKind::Marker => Value::Version(self.read_marker(number, payload)?),
+            StepKind::SideEffect => {
+                (payload.result.blob(payload.payload_codec)?).map_or(Value::None, Value::Blob)
+            }
+            _ => Value::None,
+        };
+        let position = self.steps.len();
+        if self.steps.last().is_some_and(|last| last.number > number) {
+            if self.fixed > 0 && self.steps[self.fixed - 1].number > number {
+                let cause = format!("step {number} first appears after later steps");
+                return Err(Error::Malformed(cause));
+            }
+            let numbers = self.steps.iter().map(|step| step.number);
+            self.unsorted
+                .get_or_insert_with(|| numbers.zip(0..).collect());
+        }
+        if let Some(positions) = &mut self.unsorted {
+            positions.insert(number, position);
+        }
+        let detail = detail(kind, payload);
+        self.steps.push(Step {
+            number,
+            shape: Shape { kind, detail, path }.into_owned(),
+            state: State::Open,
+            value,
+        });
+        self.open_children += usize::from(kind == StepKind::Child);
+        Ok(position)
+    }
+
+    fn read_marker(&mut self, step: u64, payload: &Payload) -> Result<i32, Error> {
+        let (Some(id), Some(version), Some(min), Some(max)) = (
+            payload.change_id.text().filter(|id| !id.trim().is_empty()),
+            payload.version.number::<i32>(),
+            payload.min_supported.number::<i32>(),
+            payload.max_supported.number::<i32>(),
+        ) else {
+            let what = "a version marker without its change id, version or range";
+            return Err(Error::corrupt("version_marker_field_missing", step, what));
+        };
+        if !(min..=max).contains(&version) {
+            let what = format!("version {version} of '{id}', outside its own range {min} to {max}");
+            let reason = "version_marker_history_range_invalid";
+            return Err(Error::corrupt(reason, step, what));
+        }
+        if !self.change_ids.insert(id.as_ref().into()) {
+            let what = format!("a second version marker '{id}'");
+            return Err(Error::corrupt("duplicate_version_marker", step, what));
+        }
+        Ok(version)
+    }
+
+    fn push_input(&mut self, event: &Event, kind: InputKind) -> Result<(), Error> {
+        if !self.stopped {
+            self.inputs.push_back(Input {
+                sequence: self.last_event,
+                time: event.recorded_at.or(event.timestamp).time()?,
+                kind,
+            });
+        }
+        Ok(())
+    }
+}
+
+/// A timer alone in a group of kind `mixed`, which no code asks for: the worker's own.
+fn is_fence(path: &[Level]) -> bool {
+    matches!(path, [only] if only.size == 1 && only.kind == GroupKind::Mixed)
+}
+
+fn check_same_step(step: &Step, name: &str, kind: StepKind, path: &[Level]) -> Result<(), Error> {
+    let reason = if step.shape.kind != kind {
+        "durable_command_sequence_collision"
+    } else if kind == StepKind::Marker {
+        "duplicate_version_marker_record"
+    } else if !path.is_empty() && significant(path) != significant(&step.shape.path) {
+        "parallel_group_history_conflict"
+    } else {
+        return Ok(());
+    };
+    let what = format!("both {} and a {name} that does not fit it", step.shape);
+    Err(Error::corrupt(reason, step.number, what))
+}
+
+fn detail<'a>(kind: StepKind, payload: &Payload<'a>) -> Option<Cow<'a, str>> {
+    match kind {
+        StepKind::Activity => payload.activity_type.text(),
+        StepKind::Child => payload.child_workflow_type.or(payload.workflow_type).text(),
+        StepKind::Timer => Some(payload.delay_seconds.number::<u64>()?.to_string().into()),
+        StepKind::Marker => payload.change_id.text(),
+        StepKind::Service => {
+            let endpoint = payload.endpoint_name.text()?;
+            let service = payload.service_name.text()?;
+            let operation = payload.operation_name.text()?;
+            // Servers may normalise these names.
+            let name = format!("{endpoint}/{service}/{operation}");
+            Some(name.to_ascii_lowercase().into())
+        }
+        StepKind::SideEffect | StepKind::SearchAttributes | StepKind::Memo => None,
+    }
+}
+
+/// The reference server's history keeps a run's input only in a copy of the start command.
+fn command_payload<'a>(payload: &Payload<'a>) -> Field<'a> {
+    #[derive(Deserialize)]
+    struct Command<'a> {
+        #[serde(borrow)]
+        payload: Field<'a>,
+    }
+
+    let command = payload.command.json();
+    let command = command.and_then(|json| serde_json::from_str::<Command>(json).ok());
+    command.map(|command| command.payload).unwrap_or_default()
+}

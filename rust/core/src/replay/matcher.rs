@@ -1,0 +1,199 @@
+//! Pairs the code's requests with the recorded steps, by position.
+
+use std::collections::VecDeque;
+
+use super::Error;
+use super::group::significant;
+use super::history::{History, Input, InputKind};
+use super::step::{Shape, State, Step, StepKind, Value};
+
+/// The answer to a request for a version.
+#[derive(Debug, PartialEq)]
+pub enum Version {
+    Recorded(i32),
+    /// The run passed this point before the marker existed. No step is taken.
+    Legacy,
+    /// The marker is to be recorded, as the step at this position.
+    New(usize),
+}
+
+#[derive(Debug, Default)]
+pub struct Matcher {
+    history: History,
+    /// How many steps the code has asked for.
+    requested: usize,
+    /// The requests that history does not hold yet. They are checked when it does.
+    pending: VecDeque<(Shape<'static>, Value)>,
+    /// The position at which a marker was last looked for in vain, and its change id.
+    missed_marker: Option<(usize, String)>,
+}
+
+impl Matcher {
+    /// Add the events of a poll response, a history page, an export bundle or a list.
+    pub fn read(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        let known = self.history.steps.len();
+        self.history.read(bytes)?;
+        for step in &self.history.steps[known..] {
+            let Some((shape, value)) = self.pending.pop_front() else {
+                break;
+            };
+            step.check(&shape)?;
+            if step.value != value {
+                let recorded = format!("another value for {}", step.shape);
+                return Err(Error::differs(None, step.number, recorded, shape));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    pub fn recorded(&self) -> usize {
+        self.history.steps.len()
+    }
+
+    pub fn requested(&self) -> usize {
+        self.requested
+    }
+
+    /// The step number at a recorded position, and whether the step is still open.
+    pub fn step(&self, position: usize) -> Option<(u64, bool)> {
+        let step = self.history.steps.get(position)?;
+        Some((step.number, step.state == State::Open))
+    }
+
+    pub fn position(&self, step: u64) -> Option<usize> {
+        self.history.position(step)
+    }
+
+    pub fn next_input(&mut self) -> Option<Input> {
+        self.history.inputs.pop_front()
+    }
+
+    /// The names of the signals that have not been fed.
+    pub fn unfed_signals(&self) -> impl Iterator<Item = &str> {
+        self.history.inputs.iter().filter_map(|it| match &it.kind {
+            InputKind::Signal { name, .. } => Some(&**name),
+            _ => None,
+        })
+    }
+
+    /// Take the next position for a step. It is a new one if it is not below `recorded()`.
+    pub fn request(&mut self, shape: Shape) -> Result<usize, Error> {
+        match self.next_step() {
+            Some(step) => self.check(step, &shape)?,
+            None => {
+                self.check_rest_of_group(&shape)?;
+                self.pending.push_back((shape.into_owned(), Value::None));
+            }
+        }
+        Ok(self.take())
+    }
+
+    /// Take the next position for a side effect and give its blob, if history holds one there.
+    /// If it holds no further step, nothing is taken: run the function, then `add_side_effect`.
+    pub fn replay_side_effect(&mut self) -> Result<Option<Option<&str>>, Error> {
+        let Some(step) = self.next_step() else {
+            return Ok(None);
+        };
+        self.check(step, &lone(StepKind::SideEffect, None))?;
+        let position = self.take();
+        Ok(Some(match &self.history.steps[position].value {
+            Value::Blob(blob) => Some(blob),
+            _ => None,
+        }))
+    }
+
+    pub fn add_side_effect(&mut self, blob: &str) -> usize {
+        let shape = lone(StepKind::SideEffect, None);
+        self.pending.push_back((shape, Value::Blob(blob.into())));
+        self.take()
+    }
+
+    pub fn request_version(&mut self, change_id: &str, newest: i32) -> Version {
+        let shape = lone(StepKind::Marker, Some(change_id));
+        match self.next_step() {
+            Some(
+                step @ &Step {
+                    value: Value::Version(version),
+                    ..
+                },
+            ) if step.check(&shape).is_ok() => {
+                self.take();
+                Version::Recorded(version)
+            }
+            None if !self.history.finished => {
+                let request = (shape.into_owned(), Value::Version(newest));
+                self.pending.push_back(request);
+                Version::New(self.take())
+            }
+            _ => {
+                self.missed_marker = Some((self.requested, change_id.into()));
+                Version::Legacy
+            }
+        }
+    }
+
+    /// Check that no recorded step is left over, now that the code does `instead`.
+    pub fn finish(&self, instead: &str) -> Result<(), Error> {
+        match self.next_step() {
+            None => Ok(()),
+            Some(step) => Err(self
+                .renamed_marker(step)
+                .unwrap_or_else(|| Error::differs(None, step.number, &step.shape, instead))),
+        }
+    }
+
+    fn next_step(&self) -> Option<&Step> {
+        self.history.steps.get(self.requested)
+    }
+
+    fn take(&mut self) -> usize {
+        self.requested += 1;
+        self.requested - 1
+    }
+
+    fn check(&self, step: &Step, shape: &Shape) -> Result<(), Error> {
+        step.check(shape)
+            .map_err(|error| self.renamed_marker(step).unwrap_or(error))
+    }
+
+    /// A marker that is left over where the code looked for another one is the real fault.
+    fn renamed_marker(&self, step: &Step) -> Option<Error> {
+        let (position, change_id) = self.missed_marker.as_ref()?;
+        (*position == self.requested && step.shape.kind == StepKind::Marker).then(|| {
+            let reason = Some("version_change_id_mismatch");
+            let requested = lone(StepKind::Marker, Some(change_id));
+            Error::differs(reason, step.number, &step.shape, requested)
+        })
+    }
+
+    /// A group may be cut short by the end of history, but not once a leaf has failed.
+    fn check_rest_of_group(&self, shape: &Shape) -> Result<(), Error> {
+        let steps = &self.history.steps;
+        let (Some(outer), true) = (significant(&shape.path).first(), self.pending.is_empty())
+        else {
+            return Ok(());
+        };
+        let mut earlier = steps.iter().rev().take(outer.index as usize);
+        match earlier.find(|step| step.state == State::Failed) {
+            None => Ok(()),
+            Some(step) => Err(Error::differs(
+                Some("parallel_group_partially_scheduled"),
+                step.number,
+                format!("the failed {}, without the rest of its group", step.shape),
+                shape,
+            )),
+        }
+    }
+}
+
+fn lone(kind: StepKind, detail: Option<&str>) -> Shape<'_> {
+    Shape {
+        kind,
+        detail: detail.map(Into::into),
+        path: Vec::new(),
+    }
+}
