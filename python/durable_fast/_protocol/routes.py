@@ -24,6 +24,7 @@ class Route(enum.Enum):
     DESCRIBE = "GET", "/workflows/{}", "operator"
     LIST_RUNS = "GET", "/workflows/{}/runs", "operator"
     DESCRIBE_RUN = "GET", _RUN, "operator"
+    DIAGNOSE = "GET", "/workflows/{}/debug", "operator"
     HISTORY = "GET", _RUN + "/history", "operator"
     EXPORT_HISTORY = "GET", _RUN + "/history/export", "operator"
     SIGNAL = "POST", "/workflows/{}/signal/{}", "operator"
