@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, TypeVarTuple, Unpack, overload
 
@@ -14,17 +13,16 @@ from .._protocol import names
 from .._protocol.messages import Auth, Transport
 from .._protocol.routes import Route
 from .._transport.backend import Backend
-from .._transport.connection import Connection, Repeat, clean_token
+from .._transport.connection import Connection, clean_token
 from .._transport.refusals import Json
 from .._values import Duration
-from ..errors import WorkflowAlreadyStarted
 from .handle import WorkflowDescription, WorkflowHandle
 from .namespaces import Namespaces, SearchAttributes
 from .pages import Page
-from .records import member, new_id, read
+from .records import read
 from .schedules import Schedules
 from .services import Services
-from .starting import StartOptions, run_fields
+from .starting import Start, StartOptions
 from .tasks import Tasks
 
 if TYPE_CHECKING:
@@ -33,9 +31,6 @@ if TYPE_CHECKING:
 
 _R = TypeVar("_R")
 _Ts = TypeVarTuple("_Ts")
-
-_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
-_POLICIES = {"fail": "fail", "use_existing": "use-existing"}
 
 
 class Client:
@@ -132,8 +127,6 @@ class Client:
         workflow: Any,
         /,
         *args: *_Ts,
-        id: str | None = None,
-        if_exists: str = "fail",
         result_type: Any = None,
         **options: Any,
     ) -> WorkflowHandle[Any]:
@@ -142,32 +135,9 @@ class Client:
         An id is never used twice: a second start raises `WorkflowAlreadyStarted`, or with
         `if_exists="use_existing"` gives the first one's handle, also after it has closed.
         """
-        definition = lookup(workflow, "workflow")
-        annotation = result_type or definition.result_type
-        if if_exists not in _POLICIES:
-            raise ValueError(f"if_exists must be 'fail' or 'use_existing', not {if_exists!r}")
-        if id is None:  # Nobody else knows a fresh id, so a duplicate can only be our own repeat.
-            id, if_exists = new_id(), "use_existing"
-        elif not _ID.fullmatch(id := nonblank(id, "a workflow id")):
-            raise ValueError(f"a workflow id must match {_ID.pattern}, not {id!r}")
-        body = {
-            "workflow_id": id,
-            "workflow_type": definition.name,
-            "task_queue": names.DEFAULT_NAME,
-            "input": _values.envelope(definition.dump_arguments(args)),
-            "duplicate_policy": _POLICIES[if_exists],
-            **run_fields(options),
-        }
-        repeat = Repeat.IF_UNHEARD if if_exists == "fail" else Repeat.FREELY
-        try:
-            run_id = member(
-                self._connection.call(Route.START, body=body, repeat=repeat), "run_id", str
-            )
-        except WorkflowAlreadyStarted as error:
-            if if_exists == "fail" or error.reason == "workflow_id_reserved_in_namespace":
-                raise
-            run_id = error.details.get("run_id")
-        return WorkflowHandle(self._connection, id, run_id, annotation)
+        start = Start(workflow, args, **options)
+        annotation = result_type or start.definition.result_type
+        return WorkflowHandle(self._connection, start.id, start.send(self._connection), annotation)
 
     @overload
     def execute(
