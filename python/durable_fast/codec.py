@@ -20,6 +20,8 @@ __all__ = [
     "encode_many",
     "envelope",
     "fingerprint",
+    "install",
+    "uninstall",
 ]
 
 _NAME = "avro"
@@ -68,3 +70,21 @@ def decode_envelope(
 def fingerprint(schema_json: str) -> str:
     """The CRC-64-AVRO of a schema's canonical form: 16 hex digits, in a frame's byte order."""
     return _core.fingerprint(schema_json).hex()
+
+
+def install() -> None:
+    """Make the official SDK, `durable-workflow`, use this codec throughout the process.
+
+    Raises `Unsupported`, and changes nothing, if that SDK is missing or its codec is not as
+    expected. A second call does nothing.
+    """
+    from durable_fast._codec import drop_in
+
+    drop_in.install({each.__name__: each for each in (encode, encode_many, decode, decode_many)})
+
+
+def uninstall() -> None:
+    """Give the official SDK its own codec back. Without `install()`, this does nothing."""
+    from durable_fast._codec import drop_in
+
+    drop_in.uninstall()

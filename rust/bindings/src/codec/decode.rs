@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyString};
 
 use super::keys::KeyCache;
-use super::{DETACH_FROM, errors, scratch};
+use super::{DETACH_FROM, errors, scratch, strings};
 
 static KEYS: Mutex<KeyCache> = Mutex::new(KeyCache::new());
 
@@ -110,14 +110,8 @@ unsafe fn made(py: Python<'_>, object: *mut ffi::PyObject) -> Result<Bound<'_, P
 
 #[inline(always)]
 fn string<'py>(py: Python<'py>, utf8: &[u8]) -> Result<Bound<'py, PyAny>, Fault> {
-    let len = utf8.len().cast_signed();
-    // SAFETY: the pointer and length are those of a slice, and the call makes a new reference.
-    unsafe {
-        made(
-            py,
-            ffi::PyUnicode_DecodeUTF8(utf8.as_ptr().cast(), len, std::ptr::null()),
-        )
-    }
+    // SAFETY: the call makes a new reference.
+    unsafe { made(py, strings::new(py, utf8)) }
 }
 
 impl<'py> Builder for Objects<'_, 'py> {

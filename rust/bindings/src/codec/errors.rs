@@ -47,17 +47,17 @@ impl From<PyErr> for Refusal<'_> {
 /// One step from a container to its item.
 pub enum Segment<'py> {
     Index(usize),
-    Key(Bound<'py, PyAny>),
+    Key(Bound<'py, PyString>),
 }
 
 #[cold]
 pub fn unencodable(
     py: Python<'_>,
     refusal: Refusal<'_>,
-    path: Vec<Segment<'_>>,
+    path: &[Segment<'_>],
     max_size: usize,
 ) -> PyErr {
-    let at = show(&path);
+    let at = show(path);
     CodecValueError::new_err(match refusal {
         Refusal::Type(value) => {
             return CodecTypeError::new_err(format!(
@@ -140,17 +140,14 @@ fn show(path: &[Segment<'_>]) -> String {
             _ if hidden.contains(&position) && position == hidden.start => write!(text, "..."),
             _ if hidden.contains(&position) => Ok(()),
             Segment::Index(index) => write!(text, "[{index}]"),
-            Segment::Key(key) => match key.cast::<PyString>() {
-                Ok(key) => {
-                    let key: String = key
-                        .to_string_lossy()
-                        .chars()
-                        .take(SHOWN_KEY_CHARS)
-                        .collect();
-                    write!(text, "[{key:?}]")
-                }
-                Err(_) => Ok(()),
-            },
+            Segment::Key(key) => {
+                let key: String = key
+                    .to_string_lossy()
+                    .chars()
+                    .take(SHOWN_KEY_CHARS)
+                    .collect();
+                write!(text, "[{key:?}]")
+            }
         };
     }
     text

@@ -4,7 +4,11 @@ mod decode;
 mod encode;
 mod errors;
 mod keys;
+#[cfg(target_arch = "x86_64")]
+mod long_strings;
+mod repeats;
 mod scratch;
+mod strings;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -27,7 +31,18 @@ fn encode_value<'py>(
     value: &Bound<'py, PyAny>,
     max_size: Option<usize>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    encode::encode(value, max_size_or_default(max_size))
+    encode::encode(value, None, max_size_or_default(max_size))
+}
+
+/// As `encode`, but a tuple is a list, and `default(object)` stands for an object of any other
+/// type. Returning the object itself refuses it.
+#[pyfunction]
+#[pyo3(signature = (value, default, /))]
+fn encode_with<'py>(
+    value: &Bound<'py, PyAny>,
+    default: &Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyAny>> {
+    encode::encode(value, Some(default), max_size_or_default(None))
 }
 
 /// Decode a blob to a plain value. `max_size` overrides the limit on its bytes.
@@ -58,6 +73,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     }
     module.add("VALUE_SCHEMA", codec::SCHEMA)?;
     module.add_function(wrap_pyfunction!(encode_value, module)?)?;
+    module.add_function(wrap_pyfunction!(encode_with, module)?)?;
     module.add_function(wrap_pyfunction!(decode_blob, module)?)?;
     module.add_function(wrap_pyfunction!(fingerprint, module)?)
 }

@@ -1,10 +1,19 @@
 //! The base64 text around a frame. The SIMD instructions are chosen at run time.
+//!
+//! Each direction has the crate that is faster at it: `base64-simd` encodes, and can write to
+//! uninitialised memory; `base64` decodes large blobs twice as fast.
 
 use std::mem::MaybeUninit;
+use std::sync::LazyLock;
 
-use base64_simd::{Out, STANDARD};
+use base64::Engine;
+use base64::engine::{Simd, general_purpose};
 
 use super::{DecodeError, Fault};
+
+/// Every official SDK ignores the unused bits of the last character.
+static DECODER: LazyLock<Simd> =
+    LazyLock::new(|| Simd::standard(general_purpose::PAD.with_decode_allow_trailing_bits(true)));
 
 /// The length of the blob for a frame of `size` bytes.
 pub fn encoded_len(size: usize) -> usize {
@@ -13,15 +22,18 @@ pub fn encoded_len(size: usize) -> usize {
 
 /// Fills `blob`, which is [`encoded_len`] long, with ASCII.
 pub fn encode(frame: &[u8], blob: &mut [MaybeUninit<u8>]) {
-    let _ = STANDARD.encode(frame, Out::from_uninit_slice(blob));
+    let _ = base64_simd::STANDARD.encode(frame, base64_simd::Out::from_uninit_slice(blob));
 }
 
 /// Replaces the contents of `frame` with the bytes that `blob` spells.
 pub fn decode(blob: &[u8], max_size: usize, frame: &mut Vec<u8>) -> Result<(), DecodeError> {
-    if blob.is_empty() {
-        return Err(DecodeError::Empty);
-    }
-    let size = STANDARD.decoded_length(blob).map_err(|_| diagnose(blob))?;
+    let padding = match blob {
+        [] => return Err(DecodeError::Empty),
+        [.., b'=', b'='] => 2,
+        [.., b'='] => 1,
+        _ => 0,
+    };
+    let size = blob.len().div_ceil(4) * 3 - padding;
     if size > max_size {
         return Err(DecodeError::TooLarge { size, max_size });
     }
@@ -32,23 +44,11 @@ pub fn decode(blob: &[u8], max_size: usize, frame: &mut Vec<u8>) -> Result<(), D
             fault: Fault::OutOfMemory,
             offset: 0,
         })?;
-    STANDARD
-        .decode_append(blob, frame)
-        .or_else(|_| decode_with_spare_bits(blob, frame))
-}
-
-/// Every official SDK ignores the unused bits of the last character, and strict base64 does not.
-#[cold]
-fn decode_with_spare_bits(blob: &[u8], frame: &mut Vec<u8>) -> Result<(), DecodeError> {
-    let (body, last) = blob.split_at(blob.len() - 4);
-    if body.ends_with(b"=") || last.iter().any(u8::is_ascii_whitespace) {
-        return Err(diagnose(blob));
-    }
-    STANDARD
-        .decode_append(body, frame)
-        .map_err(|_| diagnose(blob))?;
-    frame.extend(base64_simd::forgiving_decode_to_vec(last).map_err(|_| diagnose(blob))?);
-    Ok(())
+    frame.resize(size, 0);
+    DECODER
+        .decode_slice(blob, frame)
+        .map(drop)
+        .map_err(|_| diagnose(blob))
 }
 
 #[cold]

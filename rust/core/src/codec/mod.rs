@@ -7,6 +7,8 @@ pub mod blob;
 mod error;
 mod reader;
 mod schema;
+#[cfg(target_arch = "x86_64")]
+pub mod text;
 mod writer;
 
 pub use error::{DecodeError, Fault};

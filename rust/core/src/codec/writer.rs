@@ -1,5 +1,8 @@
 //! Writes a frame, one piece at a time.
 
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
 use super::HEADER;
 use super::schema::branch;
 
@@ -12,6 +15,7 @@ pub enum Overflow {
 
 /// The most that a piece takes besides its text or bytes: a tag and a varint.
 const PIECE: usize = 11;
+const SLACK: usize = 4096;
 
 /// A frame under construction. The caller keeps counts and items in step.
 pub struct Writer {
@@ -75,6 +79,23 @@ impl Writer {
         )
     }
 
+    /// A string whose `len` bytes of UTF-8 are written by `fill`.
+    ///
+    /// # Safety
+    /// `fill` initialises all of its slice.
+    pub unsafe fn string_in_place(
+        &mut self,
+        len: usize,
+        fill: impl FnOnce(&mut [MaybeUninit<u8>]),
+    ) -> Result<(), Overflow> {
+        self.piece(Some(branch::STRING), Some(len as i64), &[])?;
+        self.reserve(len)?;
+        fill(&mut self.frame.spare_capacity_mut()[..len]);
+        // SAFETY: as the caller promises.
+        unsafe { self.frame.set_len(self.frame.len() + len) };
+        Ok(())
+    }
+
     #[inline(always)]
     pub fn key(&mut self, key: &str) -> Result<(), Overflow> {
         self.piece(None, Some(key.len() as i64), key.as_bytes())
@@ -97,6 +118,19 @@ impl Writer {
         self.piece(None, Some(0), &[])
     }
 
+    /// The number of bytes written so far.
+    #[inline(always)]
+    pub fn position(&self) -> usize {
+        self.frame.len()
+    }
+
+    /// Writes again what stands between two earlier positions.
+    pub fn repeat(&mut self, written: Range<usize>) -> Result<(), Overflow> {
+        self.reserve(written.len())?;
+        self.frame.extend_from_within(written);
+        Ok(())
+    }
+
     #[inline(always)]
     fn piece(
         &mut self,
@@ -104,9 +138,7 @@ impl Writer {
         number: Option<i64>,
         body: &[u8],
     ) -> Result<(), Overflow> {
-        if self.frame.capacity() - self.frame.len() < PIECE + body.len() {
-            self.grow(body.len())?;
-        }
+        self.reserve(body.len())?;
         // SAFETY: the spare capacity holds a tag, a varint of at most ten bytes and the body, and
         // the new length covers exactly the bytes written.
         unsafe {
@@ -134,6 +166,15 @@ impl Writer {
         Ok(())
     }
 
+    #[inline(always)]
+    fn reserve(&mut self, body: usize) -> Result<(), Overflow> {
+        if self.frame.capacity() - self.frame.len() < PIECE + body {
+            self.grow(body)
+        } else {
+            Ok(())
+        }
+    }
+
     /// The limit is checked here and in [`Self::finish`], which keeps it off the hot path.
     #[cold]
     fn grow(&mut self, body: usize) -> Result<(), Overflow> {
@@ -141,8 +182,9 @@ impl Writer {
         if len + body > self.max_size {
             return Err(Overflow::TooLarge);
         }
-        let doubled = (self.frame.capacity() * 2).max(256).min(self.max_size);
-        let capacity = doubled.max(len + body) + PIECE;
+        let doubled = self.frame.capacity() * 2;
+        // After a large body, the small pieces that tend to follow should not move it again.
+        let capacity = doubled.max(len + body + SLACK).min(self.max_size) + PIECE;
         self.frame
             .try_reserve_exact(capacity - len)
             .map_err(|_| Overflow::OutOfMemory)
