@@ -1,0 +1,62 @@
+"""What the commands of the control plane share: their run, and the shape of their answer."""
+
+from .._protocol.dispatch import Call, Json, Refusal
+from . import runs
+from .inputs import Name, parse
+from .records import Run
+from .tx import Tx
+
+
+def find(tx: Tx, call: Call) -> Run:
+    """The current run, which a call that names a run must name."""
+    run = runs.find(tx, call.namespace, call.params[0])
+    if _is_pinned(call) and call.params[1] != run.run_id:
+        stale = runs.find(tx, call.namespace, call.params[0], call.params[1])
+        raise Refusal(
+            409,
+            "historical_run_command_rejected",
+            f"Run {stale.run_id} of {run.workflow_id!r} has been replaced by run {run.run_id}.",
+            workflow_id=run.workflow_id,
+            run_id=stale.run_id,
+            current_run_id=run.run_id,
+            target_scope="run",
+        )
+    return run
+
+
+def _is_pinned(call: Call) -> bool:
+    return call.route.name.endswith("_RUN")
+
+
+def handler_name(call: Call) -> str:
+    return parse(call.params[-1], Name, "name")
+
+
+def require_open(run: Run) -> None:
+    if run.closed_at is not None:
+        raise Refusal(
+            409,
+            "run_not_active",
+            f"Workflow {run.workflow_id!r} has closed: {run.closed_reason}.",
+            outcome="rejected_not_active",
+            workflow_id=run.workflow_id,
+            run_id=run.run_id,
+            run_status=run.status,
+            command_status="rejected",
+            rejection_reason="run_not_active",
+        )
+
+
+def accepted(call: Call, run: Run, outcome: str | None) -> Json:
+    pinned = _is_pinned(call)
+    return {
+        "outcome": outcome,
+        "workflow_id": run.workflow_id,
+        "run_id": run.run_id,
+        "requested_run_id": run.run_id if pinned else None,
+        "resolved_run_id": run.run_id,
+        "target_scope": "run" if pinned else "instance",
+        "workflow_type": run.workflow_type,
+        "command_status": "accepted",
+        "reason": None,
+    }
