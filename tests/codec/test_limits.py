@@ -122,7 +122,8 @@ def test_the_default_limit_is_256_mib_in_both_directions():
         largest = 256 * 2**20 - 16  # The header, a tag and a length of five bytes.
         assert len(codec.decode(codec.encode(bytes(largest)))) == largest
         refused("^payload_too_large: ", codec.encode, bytes(largest + 1))
-        refused("^payload_too_large: ", codec.decode, codec.encode(bytes(largest + 1), max_size=2**30))
+        blob = codec.encode(bytes(largest + 1), max_size=2**30)
+        refused("^payload_too_large: ", codec.decode, blob)
     """)
 
 
