@@ -42,13 +42,8 @@ fn check<C: CodePoint>(ceiling: char) {
         let mut filled = vec![MaybeUninit::new(C::from(0)); piece.len()];
         utf8.fill(&mut filled);
         // SAFETY: every item was initialised when the vector was made.
-        let filled = unsafe { filled.assume_init_ref() };
-        assert!(
-            filled
-                .iter()
-                .map(|&c| c.into())
-                .eq(piece.iter().map(|&c| u32::from(c)))
-        );
+        let filled = filled.iter().map(|c| unsafe { c.assume_init() }.into());
+        assert!(filled.eq(piece.iter().map(|&c| u32::from(c))));
     }
 }
 

@@ -44,10 +44,10 @@ pub trait Builder {
 #[inline]
 pub fn read<B: Builder>(frame: &[u8], builder: &mut B) -> Result<B::Value, DecodeError> {
     let Some(rest) = frame.strip_prefix(&HEADER) else {
-        return Err(match *frame {
-            [0xC3, 0x01, ref rest @ ..] if let Some(&fingerprint) = rest.first_chunk() => {
-                DecodeError::UnknownSchema { fingerprint }
-            }
+        return Err(match frame.first_chunk::<10>() {
+            Some(&[0xC3, 0x01, ref fingerprint @ ..]) => DecodeError::UnknownSchema {
+                fingerprint: *fingerprint,
+            },
             _ => DecodeError::NoHeader,
         });
     };

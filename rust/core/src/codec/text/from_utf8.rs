@@ -127,7 +127,12 @@ fn convert<C: CodePoint>(utf8: &str, mut text: &mut [MaybeUninit<C>]) {
         }
         (rest, text) = (&rest[RUN..], &mut text[count..]);
     }
-    let tail = &utf8[utf8.ceil_char_boundary(utf8.len() - rest.len())..];
+    // The last run may have ended inside a character, which it has converted.
+    let converted = rest
+        .iter()
+        .take_while(|byte| byte.cast_signed() <= LAST_CONTINUATION)
+        .count();
+    let tail = &utf8[utf8.len() - rest.len() + converted..];
     for (slot, c) in text.iter_mut().zip(tail.chars()) {
         slot.write(C::truncate(c.into()));
     }

@@ -88,10 +88,11 @@ fn convert<C: CodePoint>(mut text: &[C], mut utf8: &mut [MaybeUninit<u8>]) {
         }
         (text, utf8) = (rest, &mut utf8[len..]);
     }
+    let mut slots = utf8.iter_mut();
     for c in text.iter().filter_map(|&c| char::from_u32(c.into())) {
-        let head;
-        (head, utf8) = utf8.split_at_mut(c.len_utf8());
-        head.write_copy_of_slice(c.encode_utf8(&mut [0; 4]).as_bytes());
+        for (byte, slot) in c.encode_utf8(&mut [0; 4]).bytes().zip(&mut slots) {
+            slot.write(byte);
+        }
     }
 }
 
