@@ -15,7 +15,7 @@ from tests.support.values import blob_of, nested
 PRELUDE = """
 import sys
 import pytest
-from durable_fast import codec
+from durable_fast import _core, codec
 from durable_fast.errors import CodecError
 from tests.support.values import blob_of, nested, varint
 
@@ -102,6 +102,11 @@ def test_a_value_that_doubles_40_times_is_refused():
             for _ in range(40):
                 value = [value, value]
             refused("^payload_too_large: .* 268435456 bytes", codec.encode, value)
+
+        value = ()
+        for _ in range(40):
+            value = (value, value)
+        refused("^payload_too_large: ", lambda value: _core.encode_with(value, repr), value)
     """)
 
 

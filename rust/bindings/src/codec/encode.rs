@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 use pyo3::{Borrowed, PyTypeInfo, ffi, intern};
 
-use super::errors::{self, Refusal, Segment};
+use super::errors::{self, Encoded, Refusal, Segment};
 use super::repeats::Repeats;
 use super::{DETACH_FROM, scratch, strings};
 
@@ -32,7 +32,7 @@ pub fn encode<'py>(
     let frame = encoder
         .walk(value.as_borrowed(), &mut path)
         .and_then(|()| Ok(encoder.writer.finish()?))
-        .map_err(|refusal| errors::unencodable(py, refusal, &path.segments(), max_size))?;
+        .map_err(|refusal| errors::unencodable(py, *refusal, &path.segments(), max_size))?;
     let blob = to_blob(py, &frame);
     scratch::give_back(frame);
     blob
@@ -66,14 +66,14 @@ fn exactly<'a, 'py, T: PyTypeInfo>(
         .then(|| unsafe { value.cast_unchecked() })
 }
 
-/// An exact `list` or `dict` whose count has been written, and of which `taken` items were begun.
+/// An exact `list`, `tuple` or `dict` whose count has been written, and of which `taken` items were begun.
 struct Open<'py> {
     container: Bound<'py, PyAny>,
     count: usize,
     taken: usize,
     /// Where in the frame the items start.
     start: usize,
-    /// The state of `PyDict_Next`, or none for a list.
+    /// The state of `PyDict_Next`, or none for a sequence.
     dict_position: Option<ffi::Py_ssize_t>,
 }
 
@@ -101,8 +101,8 @@ impl<'py> Path<'py> {
     }
 }
 
-/// The container that a step has opened, if it has.
-type Opened<'py> = Result<Option<Open<'py>>, Refusal<'py>>;
+/// A step writes scalars, and stops at an exact `list`, `tuple` or `dict`, which it returns.
+type Step<'py> = Encoded<'py, Option<Bound<'py, PyAny>>>;
 
 struct Encoder<'a, 'py> {
     writer: Writer,
@@ -111,39 +111,41 @@ struct Encoder<'a, 'py> {
 
 impl<'py> Encoder<'_, 'py> {
     #[inline(always)]
-    fn walk(
-        &mut self,
-        root: Borrowed<'_, 'py, PyAny>,
-        path: &mut Path<'py>,
-    ) -> Result<(), Refusal<'py>> {
+    fn walk(&mut self, root: Borrowed<'_, 'py, PyAny>, path: &mut Path<'py>) -> Encoded<'py> {
+        let Some(root) = self.piece(root)? else {
+            return Ok(());
+        };
         let mut repeats = Repeats::default();
-        path.innermost = self.piece(root)?;
-        while let Some(open) = &mut path.innermost {
+        let open = path.innermost.insert(self.open(root)?);
+        loop {
             let depth = path.parents.len() + 1;
-            match self.fill(open)? {
-                Some(_) if depth == MAX_DEPTH => return Err(Refusal::TooDeep),
-                Some(nested) if nested.count == 0 => {}
-                Some(nested) => match repeats.find(&nested.container, nested.count, depth + 1) {
+            if let Some(nested) = self.fill(open)? {
+                if depth == MAX_DEPTH {
+                    return Err(Refusal::TooDeep.into());
+                }
+                let nested = self.open(nested)?;
+                match repeats.find(&nested.container, nested.count, depth + 1) {
                     Some(items) => self.writer.repeat(items)?,
                     None => path.parents.push(mem::replace(open, nested)),
-                },
-                None => {
-                    repeats.note(
-                        &open.container,
-                        open.count,
-                        depth,
-                        open.start..self.writer.position(),
-                    );
-                    path.innermost = path.parents.pop();
                 }
+            } else {
+                repeats.note(
+                    &open.container,
+                    open.count,
+                    depth,
+                    open.start..self.writer.position(),
+                );
+                let Some(parent) = path.parents.pop() else {
+                    return Ok(());
+                };
+                *open = parent;
             }
         }
-        Ok(())
     }
 
-    /// Writes items until one of them opens a container, or this one ends.
+    /// Writes items until one of them is a container, or this one ends.
     #[inline(always)]
-    fn fill(&mut self, open: &mut Open<'py>) -> Opened<'py> {
+    fn fill(&mut self, open: &mut Open<'py>) -> Step<'py> {
         let (py, container) = (open.container.py(), open.container.as_ptr());
         if let Some(position) = &mut open.dict_position {
             while open.taken < open.count {
@@ -152,13 +154,13 @@ impl<'py> Encoder<'_, 'py> {
                 // present size. `piece` owns whatever it is using before Python code can run.
                 let (key, value) = unsafe {
                     if ffi::PyDict_Next(container, position, &mut key, &mut value) == 0 {
-                        return Err(Refusal::Mutated);
+                        return Err(Refusal::Mutated.into());
                     }
                     (Borrowed::from_ptr(py, key), Borrowed::from_ptr(py, value))
                 };
                 open.taken += 1;
                 let Some(text) = exactly(key).or_else(|| key.cast().ok()) else {
-                    return Err(Refusal::Key(key.to_owned()));
+                    return Err(Refusal::Key(key.to_owned()).into());
                 };
                 self.writer.key(strings::utf8(text)?)?;
                 if let Some(nested) = self.piece(value)? {
@@ -167,15 +169,13 @@ impl<'py> Encoder<'_, 'py> {
             }
         } else {
             while open.taken < open.count {
-                // SAFETY: the container is a list, and the index is below its present size.
+                // SAFETY: the container is a list or a tuple, and the index is below its present size.
                 let item = unsafe {
-                    if ffi::PyList_GET_SIZE(container).cast_unsigned() != open.count {
-                        return Err(Refusal::Mutated);
+                    if ffi::PySequence_Fast_GET_SIZE(container).cast_unsigned() != open.count {
+                        return Err(Refusal::Mutated.into());
                     }
-                    Borrowed::from_ptr(
-                        py,
-                        ffi::PyList_GET_ITEM(container, open.taken.cast_signed()),
-                    )
+                    let index = open.taken.cast_signed();
+                    Borrowed::from_ptr(py, ffi::PySequence_Fast_GET_ITEM(container, index))
                 };
                 open.taken += 1;
                 if let Some(nested) = self.piece(item)? {
@@ -189,32 +189,27 @@ impl<'py> Encoder<'_, 'py> {
         Ok(None)
     }
 
-    /// Writes a scalar, or the start of a container.
     #[inline(always)]
-    fn piece(&mut self, value: Borrowed<'_, 'py, PyAny>) -> Opened<'py> {
+    fn piece(&mut self, value: Borrowed<'_, 'py, PyAny>) -> Step<'py> {
         self.exact_piece(value)
             .unwrap_or_else(|| self.other_piece(value.to_owned()))
     }
 
     /// Gives none unless the value is exactly of a plain type.
     #[inline(always)]
-    fn exact_piece(&mut self, value: Borrowed<'_, 'py, PyAny>) -> Option<Opened<'py>> {
+    fn exact_piece(&mut self, value: Borrowed<'_, 'py, PyAny>) -> Option<Step<'py>> {
         let written = if let Some(string) = exactly::<PyString>(value) {
             strings::write(string, &mut self.writer)
         } else if let Some(float) = exactly::<PyFloat>(value) {
             self.double(float.value())
         } else if let Some(int) = exactly::<PyInt>(value) {
             self.long(&int)
-        } else if let Some(dict) = exactly::<PyDict>(value) {
-            return Some(self.open_dict(dict.to_owned()));
-        } else if let Some(list) = exactly::<PyList>(value) {
-            return Some(self.open_list(list.to_owned()));
+        } else if value.is_exact_instance_of::<PyDict>() || value.is_exact_instance_of::<PyList>() {
+            return Some(Ok(Some(value.to_owned())));
         } else if let Some(boolean) = exactly::<PyBool>(value) {
-            self.writer
-                .boolean(boolean.is_true())
-                .map_err(Refusal::from)
+            self.writer.boolean(boolean.is_true()).map_err(Into::into)
         } else if value.is_none() {
-            self.writer.null().map_err(Refusal::from)
+            self.writer.null().map_err(Into::into)
         } else {
             return None;
         };
@@ -224,7 +219,7 @@ impl<'py> Encoder<'_, 'py> {
     /// The one place where Python code runs during a walk. A subclass of a container may override
     /// iteration, as `OrderedDict` does, so it is copied by iterating.
     #[inline(never)]
-    fn other_piece(&mut self, mut value: Bound<'py, PyAny>) -> Opened<'py> {
+    fn other_piece(&mut self, mut value: Bound<'py, PyAny>) -> Step<'py> {
         let py = value.py();
         for _ in 0..MAX_DEPTH {
             if let Ok(bytes) = value.cast::<PyBytes>() {
@@ -235,16 +230,13 @@ impl<'py> Encoder<'_, 'py> {
                 self.long(int)?;
             } else if let Ok(float) = value.cast::<PyFloat>() {
                 self.double(float.value())?;
-            } else if self.default.is_some()
-                && let Ok(tuple) = value.cast_exact::<PyTuple>()
-            {
-                return self.open_list(tuple.to_list());
+            } else if self.default.is_some() && value.is_exact_instance_of::<PyTuple>() {
+                return Ok(Some(value));
             } else if value.is_instance(&py.get_type::<PyList>())? {
-                let items = py.get_type::<PyList>().call1((value.try_iter()?,))?;
-                return self.open_list(items.cast_into().map_err(PyErr::from)?);
+                return Ok(Some(py.get_type::<PyList>().call1((value.try_iter()?,))?));
             } else if value.is_instance(&py.get_type::<PyDict>())? {
                 let pairs = value.call_method0(intern!(py, "items"))?;
-                return self.open_dict(PyDict::from_sequence(&pairs)?);
+                return Ok(Some(PyDict::from_sequence(&pairs)?.into_any()));
             } else {
                 value = match self
                     .default
@@ -252,62 +244,59 @@ impl<'py> Encoder<'_, 'py> {
                     .transpose()?
                 {
                     Some(substitute) if !substitute.is(&value) => substitute,
-                    _ => return Err(Refusal::Type(value)),
+                    _ => return Err(Refusal::Type(value).into()),
                 };
                 match self.exact_piece(value.as_borrowed()) {
-                    Some(opened) => return opened,
+                    Some(step) => return step,
                     None => continue,
                 }
             }
             return Ok(None);
         }
-        Err(Refusal::TooDeep)
+        Err(Refusal::TooDeep.into())
     }
 
     #[inline(always)]
-    fn open_list(&mut self, list: Bound<'py, PyList>) -> Opened<'py> {
-        let count = list.len();
-        self.writer.array(count)?;
-        Ok(Some(Open {
-            container: list.into_any(),
+    fn open(&mut self, container: Bound<'py, PyAny>) -> Encoded<'py, Open<'py>> {
+        let value = container.as_borrowed();
+        let (count, dict_position) = if let Some(dict) = exactly::<PyDict>(value) {
+            (dict.len(), Some(0))
+        } else if let Some(list) = exactly::<PyList>(value) {
+            (list.len(), None)
+        } else {
+            (value.cast::<PyTuple>().map_err(PyErr::from)?.len(), None)
+        };
+        match dict_position {
+            Some(_) => self.writer.map(count)?,
+            None => self.writer.array(count)?,
+        }
+        Ok(Open {
+            container,
             count,
             taken: 0,
             start: self.writer.position(),
-            dict_position: None,
-        }))
+            dict_position,
+        })
     }
 
     #[inline(always)]
-    fn open_dict(&mut self, dict: Bound<'py, PyDict>) -> Opened<'py> {
-        let count = dict.len();
-        self.writer.map(count)?;
-        Ok(Some(Open {
-            container: dict.into_any(),
-            count,
-            taken: 0,
-            start: self.writer.position(),
-            dict_position: Some(0),
-        }))
-    }
-
-    #[inline(always)]
-    fn long(&mut self, int: &Bound<'py, PyInt>) -> Result<(), Refusal<'py>> {
+    fn long(&mut self, int: &Bound<'py, PyInt>) -> Encoded<'py> {
         let mut overflow = 0;
         // SAFETY: the object is alive. Being an `int`, it is read without a call to `__index__`.
         let value = unsafe { ffi::PyLong_AsLongLongAndOverflow(int.as_ptr(), &mut overflow) };
         if overflow == 0 {
             Ok(self.writer.long(value)?)
         } else {
-            Err(Refusal::IntegerOverflow)
+            Err(Refusal::IntegerOverflow.into())
         }
     }
 
     #[inline(always)]
-    fn double(&mut self, value: f64) -> Result<(), Refusal<'py>> {
+    fn double(&mut self, value: f64) -> Encoded<'py> {
         if value.is_finite() {
             Ok(self.writer.double(value)?)
         } else {
-            Err(Refusal::NonFinite)
+            Err(Refusal::NonFinite.into())
         }
     }
 }

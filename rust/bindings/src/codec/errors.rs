@@ -24,23 +24,28 @@ pub enum Refusal<'py> {
     IntegerOverflow,
     NonFinite,
     /// A string has no UTF-8 form.
-    Text(Box<PyErr>),
+    Text(PyErr),
     TooDeep,
     Mutated,
     Overflow(Overflow),
     /// The code of a subclass raised.
-    Raised(Box<PyErr>),
+    Raised(PyErr),
 }
 
-impl From<Overflow> for Refusal<'_> {
+/// Boxed, so that every step of a walk returns in registers.
+pub type Encoded<'py, T = ()> = Result<T, Box<Refusal<'py>>>;
+
+impl From<Overflow> for Box<Refusal<'_>> {
+    #[cold]
     fn from(overflow: Overflow) -> Self {
-        Self::Overflow(overflow)
+        Refusal::Overflow(overflow).into()
     }
 }
 
-impl From<PyErr> for Refusal<'_> {
+impl From<PyErr> for Box<Refusal<'_>> {
+    #[cold]
     fn from(error: PyErr) -> Self {
-        Self::Raised(Box::new(error))
+        Refusal::Raised(error).into()
     }
 }
 
@@ -75,7 +80,7 @@ pub fn unencodable(
             let message = format!("invalid_utf8_string: a lone surrogate in the text at {at}");
             return CodecUnicodeError::new_err((message, error.into_value(py)));
         }
-        Refusal::Text(error) | Refusal::Raised(error) => return *error,
+        Refusal::Text(error) | Refusal::Raised(error) => return error,
         Refusal::Overflow(Overflow::OutOfMemory) => return PyMemoryError::new_err(()),
         Refusal::Overflow(Overflow::TooLarge) => {
             format!("payload_too_large: the value passes the limit of {max_size} bytes at {at}")

@@ -7,17 +7,19 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{Borrowed, ffi};
 
-use super::errors::Refusal;
+use super::errors::{Encoded, Refusal};
 
 /// The UTF-8 form that CPython keeps with a string.
 #[inline(always)]
-pub fn utf8<'a, 'py>(string: Borrowed<'a, 'py, PyString>) -> Result<&'a str, Refusal<'py>> {
+pub fn utf8<'a, 'py>(string: Borrowed<'a, 'py, PyString>) -> Encoded<'py, &'a str> {
+    // Raising for a surrogate can start the collector, whose finalizers could free the string.
+    let _owned = string.to_owned();
     let mut len = 0;
     // SAFETY: unless it fails, the call gives `len` bytes of UTF-8 that live as long as the string.
     unsafe {
         let data = ffi::PyUnicode_AsUTF8AndSize(string.as_ptr(), &mut len);
         if data.is_null() {
-            return Err(Refusal::Text(Box::new(PyErr::fetch(string.py()))));
+            return Err(Refusal::Text(PyErr::fetch(string.py())).into());
         }
         Ok(str::from_utf8_unchecked(slice::from_raw_parts(
             data.cast(),
@@ -27,10 +29,7 @@ pub fn utf8<'a, 'py>(string: Borrowed<'a, 'py, PyString>) -> Result<&'a str, Ref
 }
 
 #[inline(always)]
-pub fn write<'py>(
-    string: Borrowed<'_, 'py, PyString>,
-    writer: &mut Writer,
-) -> Result<(), Refusal<'py>> {
+pub fn write<'py>(string: Borrowed<'_, 'py, PyString>, writer: &mut Writer) -> Encoded<'py> {
     #[cfg(target_arch = "x86_64")]
     if let Some(written) = super::long_strings::write(&string, writer) {
         return Ok(written?);
