@@ -19,6 +19,9 @@ class Request(msgspec.Struct, frozen=True):
     timeout: float | None = None
     """Seconds to wait for the response; `None` leaves it to the transport."""
 
+    def __repr__(self) -> str:
+        return f"<Request {self.method} {self.path}>"  # The headers hold tokens.
+
 
 class Response(msgspec.Struct, frozen=True):
     """The answer to a `Request`. A refusal is a response too."""

@@ -1,0 +1,131 @@
+"""What a running activity knows of itself, and its heartbeats."""
+
+import contextvars
+import math
+import re
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import ActivityCancelled, DurableError, ServerError
+from .session import Session, log
+from .threads import Pool
+
+_Scalar = str | int | float | bool | None
+
+_BURST = 10
+_SECONDS_PER_BEAT = 0.3
+_LEASE_RENEWAL = 60
+_KEY = re.compile(r"[A-Za-z0-9_.:-]{1,64}")
+
+running: contextvars.ContextVar["ActivityContext"] = contextvars.ContextVar("activity")
+
+
+def current_activity() -> "ActivityContext":
+    """The activity that this code runs in."""
+    try:
+        return running.get()
+    except LookupError:
+        raise RuntimeError(
+            "current_activity() was called outside an activity that a worker runs. A workflow"
+            " calls an activity with ctx.activity(function, ...)"
+        ) from None
+
+
+class ActivityContext:
+    """One attempt of an activity, as `current_activity()` gives it."""
+
+    def __init__(self, session: Session, pool: Pool, task: Mapping[str, Any]) -> None:
+        self._session = session
+        self._pool = pool
+        self._task = task
+        self._is_async = False
+        self._finished = False
+        self._stop_reason: str | None = None
+        self._lock = threading.Lock()
+        self._pending: dict[str, Any] | None = None
+        self._last_sent = time.monotonic()
+        self._next_free = 0.0
+
+    @property
+    def attempt(self) -> int:
+        """Counts from 1."""
+        return int(self._task.get("attempt_number") or 1)
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt and redelivery of this call, and for no other call."""
+        return str(self._task["activity_execution_id"])
+
+    @property
+    def workflow_id(self) -> str:
+        return str(self._task.get("workflow_id") or "")
+
+    def heartbeat(self, details: Mapping[str, _Scalar] | _Scalar = None) -> None:
+        """Report progress. Raises `ActivityCancelled` once the result is no longer wanted.
+
+        Call it as often as you like: rapid heartbeats are merged. In an `async def` activity
+        it does not block, so a cancellation shows at the call after the one that learnt of it.
+        """
+        fields = {} if details is None else {"details": _checked(details)}
+        with self._lock:
+            now = time.monotonic()
+            is_queued, self._pending = self._pending is not None, fields
+            if not is_queued:
+                self._next_free = max(self._next_free, now - _BURST * _SECONDS_PER_BEAT)
+                self._next_free += _SECONDS_PER_BEAT
+            delay = self._next_free - now
+        if not is_queued and self._stop_reason is None:
+            if delay > 0 or self._is_async:
+                self._pool.submit(self._flush, delay)
+            else:
+                self._flush(0)
+        if self._session.ended.is_set():
+            raise ActivityCancelled("the worker has stopped")
+        if self._stop_reason is not None:
+            raise ActivityCancelled(f"the activity must stop: {self._stop_reason}")
+
+    def _flush(self, delay: float) -> None:
+        if delay > 0:
+            time.sleep(delay)
+        with self._lock:
+            fields, self._pending = self._pending, None
+        if fields is not None and not self._finished:
+            self._send(fields)
+
+    def _renew_lease(self) -> None:
+        """For backends on which only an activity's own heartbeat renews its lease."""
+        if time.monotonic() - self._last_sent >= _LEASE_RENEWAL:
+            self._last_sent = time.monotonic()
+            self._pool.submit(self._send, {})
+
+    def _send(self, fields: Mapping[str, Any]) -> None:
+        self._last_sent = time.monotonic()
+        try:
+            answer = self._session.tasks.heartbeat_activity_task(self._task, **fields)
+        except DurableError as error:
+            if isinstance(error, ServerError) and error.status in (404, 409):
+                self._stop_reason = error.reason or "its lease is lost"
+            else:
+                log.warning("A heartbeat of %r failed: %s", self._task["activity_type"], error)
+            return
+        if answer.get("cancel_requested") is True or answer.get("can_continue") is False:
+            self._stop_reason = answer.get("reason") or "it was cancelled"
+
+
+def _checked(details: Any) -> dict[str, _Scalar]:
+    """The details as servers take them, checked here since a merged heartbeat cannot raise."""
+    flat = dict(details) if isinstance(details, Mapping) else {"progress": details}
+    if len(flat) > 20:
+        raise ValueError(f"heartbeat details have at most 20 keys, not {len(flat)}")
+    for key, value in flat.items():
+        if not isinstance(key, str) or not _KEY.fullmatch(key):
+            raise ValueError(f"a key of heartbeat details must match {_KEY.pattern}: {key!r}")
+        if not isinstance(value, _Scalar):
+            raise TypeError(f"heartbeat detail {key!r} is a {type(value).__name__}, not a scalar")
+        if isinstance(value, str) and not 1 <= len(value) <= 191:
+            raise ValueError(f"heartbeat detail {key!r} must have 1 to 191 characters")
+        if isinstance(value, float) and not math.isfinite(value):
+            raise ValueError(f"heartbeat detail {key!r} must be finite")
+    return flat

@@ -1,0 +1,81 @@
+"""The workflows and activities that a worker serves, and what it tells the backend of them."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .._definitions import HANDLER_KINDS, Definition, Kind, lookup
+from .._protocol import names
+
+_Served = dict[str, tuple[Callable[..., Any], Definition]]
+
+
+class Registry:
+    def __init__(
+        self, workflows: Iterable[Callable[..., Any]], activities: Iterable[Callable[..., Any]]
+    ) -> None:
+        self.workflows = _by_name(workflows, "workflow")
+        self.activities = _by_name(activities, "activity")
+        if not self.workflows and not self.activities:
+            raise ValueError("a worker needs workflows=, activities= or both")
+
+    def registration(self) -> dict[str, Any]:
+        contracts = {name: _contract(it) for name, (_, it) in self.workflows.items()}
+        return {
+            "supported_workflow_types": list(self.workflows),
+            "supported_activity_types": list(self.activities),
+            "workflow_command_contracts": contracts,
+        }
+
+
+def _by_name(targets: Iterable[Callable[..., Any]], kind: Kind) -> _Served:
+    served: _Served = {}
+    for target in targets:
+        if not callable(target):
+            raise TypeError(f"a worker takes the {kind} itself, not {target!r}")
+        definition = lookup(target, kind)
+        if definition.name in served:
+            raise ValueError(f"{definition} is given twice: names must differ within a worker")
+        if definition.takes_self and inspect.isfunction(target):
+            raise TypeError(f"{definition} is a method: give the worker an instance's method")
+        definition.check_annotations()
+        for _, handler in definition.methods.values():
+            handler.check_annotations()
+        served[definition.name] = target, definition
+    return served
+
+
+def _contract(workflow: Definition) -> dict[str, Any]:
+    contract: dict[str, Any] = {"update_validators": []}
+    for kind, plural in zip(HANDLER_KINDS, ("signals", "queries", "updates"), strict=True):
+        declared = list(workflow.declared[kind])
+        if kind == "signal":
+            declared += names.CANCEL_SIGNAL, names.WAKE_SIGNAL
+        contract[plural] = declared
+        contract[f"{kind}_contracts"] = [
+            {"name": name, "parameters": _parameters(workflow.methods.get((kind, name)))}
+            for name in declared
+        ]
+    return contract
+
+
+def _parameters(method: tuple[str, Definition] | None) -> list[dict[str, Any]]:
+    """Names and number only: the wire's types are PHP's, and the worker checks ours."""
+    anything = inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)
+    listed = [anything] if method is None else [*method[1].parameters, method[1].variadic]
+    return [
+        {
+            "name": parameter.name,
+            "position": position,
+            "required": parameter.default is parameter.empty and not variadic,
+            "variadic": variadic,
+            # A server would fill in a default that it knew, in its JSON form.
+            "default_available": False,
+            "default": None,
+            "type": None,
+            "allows_null": True,
+        }
+        for position, parameter in enumerate(listed)
+        if parameter is not None
+        for variadic in [parameter.kind is parameter.VAR_POSITIONAL]
+    ]

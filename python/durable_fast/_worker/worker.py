@@ -1,0 +1,162 @@
+"""`Worker`, as users see it."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Self
+
+from .._client import AsyncClient, Client
+from .._options import nonblank
+from .._protocol import names
+from .._values import Duration, seconds
+from . import threads
+from .polling import OnPollRetry
+from .registry import Registry
+from .service import Service, Settings
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+class Worker:
+    """Polls one task queue, and runs the workflows and activities that it is given.
+
+    Call `run()`, or use it in `with` or `async with` to run it in the background.
+    `on_poll_retry(kind, attempt, delay, error)` hears of each poll that is tried again.
+    """
+
+    def __init__(
+        self,
+        client: Client | AsyncClient,
+        task_queue: str = names.DEFAULT_NAME,
+        *,
+        workflows: Iterable[Callable[..., Any]] = (),
+        activities: Iterable[Callable[..., Any]] = (),
+        max_concurrent_activities: int = 100,
+        max_cached_runs: int = 1000,
+        shutdown_grace: Duration = 20,
+        on_poll_retry: OnPollRetry | None = None,
+    ) -> None:
+        if not 1 <= max_concurrent_activities <= 100_000:
+            raise ValueError("max_concurrent_activities must be from 1 to 100,000")
+        if max_cached_runs < 0:
+            raise ValueError("max_cached_runs must be at least 0")
+        self._client = client._blocking if isinstance(client, AsyncClient) else client
+        self._settings = Settings(
+            nonblank(task_queue, "task_queue"),
+            Registry(workflows, activities),
+            max_concurrent_activities,
+            max_cached_runs,
+            seconds(shutdown_grace, "shutdown_grace"),
+            on_poll_retry,
+        )
+        self._lock = threading.RLock()
+        self._service: Service | None = None
+        self._stopped_early = False
+
+    def _around_activity(self) -> AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def _on_fault(self, workflow_id: str, error: BaseException) -> None:
+        """Hears of each failed workflow task."""
+
+    def run(self) -> None:
+        """Work until `stop()`, SIGINT, SIGTERM or the backend's word, then drain and return.
+
+        An error that makes polling pointless, such as a refused token, is raised here.
+        """
+        with self._stopping_on_signals():
+            with self._lock:
+                service = self._start()
+                if self._stopped_early:
+                    self._stopped_early = False
+                    service.request_stop()
+            while not service.finished.wait(1):  # In steps, or Windows would hold back Ctrl-C.
+                pass
+        self._raise_error(service)
+
+    def tick(self) -> bool:
+        """Handle at most one waiting task of each kind, and say whether there was any."""
+        with self._lock:
+            service = self._service or self._open(None)
+        return service.tick()
+
+    def stop(self) -> None:
+        """Stop polling, let running tasks report within the grace period, and deregister.
+
+        It waits for that, except when it is called from the worker's own activities or callbacks.
+        """
+        with self._lock:
+            service = self._service
+            if service is None:
+                self._stopped_early = True
+                return
+        service.request_stop()
+        if not threads.belongs_to(service):
+            service.finished.wait()
+
+    def __enter__(self) -> Self:
+        self._start()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.stop()
+        assert self._service is not None
+        self._raise_error(self._service)
+
+    async def __aenter__(self) -> Self:
+        import asyncio
+
+        await asyncio.to_thread(self._start, asyncio.get_running_loop())
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self.__exit__)
+
+    def _open(self, loop: "asyncio.AbstractEventLoop | None") -> Service:
+        hooks = self._around_activity, self._on_fault
+        self._service = Service(self._client, self._settings, loop, *hooks)
+        return self._service
+
+    def _start(self, loop: "asyncio.AbstractEventLoop | None" = None) -> Service:
+        with self._lock:
+            service = self._service
+            if service is None or service.finished.is_set():
+                service = self._open(loop)
+            if service.is_polling:
+                raise RuntimeError("this worker is already running")
+            service.start_polling()
+            return service
+
+    @staticmethod
+    def _raise_error(service: Service) -> None:
+        error, service.error = service.error, None
+        if error is not None:
+            raise error
+
+    @contextlib.contextmanager
+    def _stopping_on_signals(self) -> Iterator[None]:
+        former: dict[int, Any] = {}
+
+        def restore() -> None:
+            for number, handler in former.items():
+                signal.signal(number, handler)
+
+        def drain(*_: object) -> None:
+            restore()  # A second signal ends the process at once.
+            if self._service is None:
+                self._stopped_early = True
+            else:
+                self._service.request_stop()
+
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                former[number] = signal.signal(number, drain) or signal.SIG_DFL
+        try:
+            yield
+        finally:
+            restore()

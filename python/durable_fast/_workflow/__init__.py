@@ -1,0 +1,1 @@
+"""The workflow language and its replayer, which know no socket, clock or thread."""

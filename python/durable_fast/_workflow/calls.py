@@ -1,0 +1,87 @@
+"""From the arguments of a call on `ctx` to the step that it asks for."""
+
+import datetime
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from .. import _values
+from .._definitions import lookup
+from .._options import activity_fields, child_fields, nonblank
+from .._values import Duration, whole_seconds
+from .state import MICROS, Command, RunState
+from .steps import ActivityStep, ChildStep, ServiceStep, TimerStep
+
+EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+
+_Args = tuple[Any, ...]
+_SERVICE_CHOICES = {"mode": ("sync", "async"), "wait_for": ("accepted", "completed")}
+
+
+def activity(
+    run: RunState, target: object, args: _Args, result_type: Any, options: Mapping[str, Any]
+) -> ActivityStep[Any]:
+    callee = lookup(target, "activity")
+    fields = activity_fields({**callee.options, **options}) if options else callee.fields
+    blob = callee.dump_arguments(args)
+    return ActivityStep(run, callee.name, blob, fields, result_type or callee.result_type)
+
+
+def child(
+    run: RunState, target: object, args: _Args, result_type: Any, options: Mapping[str, Any]
+) -> ChildStep[Any]:
+    callee = lookup(target, "workflow")
+    blob, fields = callee.dump_arguments(args), child_fields(options)
+    return ChildStep(run, callee.name, blob, fields, result_type or callee.result_type)
+
+
+def timer(run: RunState, duration: Duration) -> TimerStep:
+    return TimerStep(run, whole_seconds(duration, "a timer's duration", allow_zero=True))
+
+
+def timer_until(run: RunState, when: datetime.datetime) -> TimerStep:
+    if not isinstance(when, datetime.datetime):
+        raise TypeError(f"sleep_until takes a datetime, not {type(when).__name__}")
+    if when.utcoffset() is None:
+        raise ValueError("sleep_until needs a datetime with a time zone")
+    until = (when - EPOCH) // datetime.timedelta(microseconds=1)
+    return TimerStep(run, delay_until(until, run.now), until)
+
+
+def delay_until(time: int, now: int) -> int:
+    return max(0, math.ceil((time - now) / MICROS))
+
+
+def service(
+    run: RunState,
+    address: tuple[str, str, str],
+    args: _Args,
+    result_type: Any,
+    options: Mapping[str, Any],
+) -> ServiceStep:
+    parts = ("endpoint", "service", "operation")
+    fields = {f"{part}_name": nonblank(it, part) for part, it in zip(parts, address, strict=True)}
+    name = "/".join(fields.values()).lower()
+    fields["wait_for"] = "accepted" if options.get("mode") == "async" else "completed"
+    for option, value in options.items():
+        if option not in ("namespace", "idempotency_key", *_SERVICE_CHOICES):
+            raise TypeError(f"unknown option {option!r}: arguments are passed by position")
+        if value is None:
+            continue
+        if value not in _SERVICE_CHOICES.get(option, (value,)):
+            raise ValueError(f"{option} must be one of {_SERVICE_CHOICES[option]}, not {value!r}")
+        fields["mode_override" if option == "mode" else option] = nonblank(value, option)
+    return ServiceStep(run, name, _values.dump(args), fields, result_type or Any)
+
+
+def continuation(own: object, target: object, args: _Args, task_queue: str | None) -> Command:
+    callee = lookup(own if target is None else target, "workflow")
+    command = {
+        "type": "continue_as_new",
+        "arguments": _values.envelope(callee.dump_arguments(args)),
+    }
+    if target is not None:
+        command["workflow_type"] = callee.name
+    if task_queue is not None:
+        command["queue"] = nonblank(task_queue, "task_queue")
+    return command

@@ -1,0 +1,172 @@
+"""The fibers of one run, and the rules on who may call into it."""
+
+import contextvars
+import logging
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+from greenlet import getcurrent, greenlet
+
+from ..errors import DurableError, NonDeterministicWorkflow
+
+log = logging.getLogger("durable_fast.workflow")
+
+
+class Misuse(DurableError, RuntimeError):
+    """Workflow code broke a rule of the workflow language."""
+
+
+class Unwind(BaseException):
+    """Ends a fiber whose run is over. `except Exception` does not see it."""
+
+
+BAD_CODE = (NameError, AttributeError, TypeError, ImportError, Misuse, NonDeterministicWorkflow)
+"""What a bad deploy raises. These fail the task, and the run waits for corrected code."""
+
+
+class Restriction(NamedTuple):
+    """Code that is called by the run, and so cannot block."""
+
+    place: str
+    may_command: bool
+
+
+class Fiber(greenlet):
+    ready: "deque[Fiber]"
+    waiting_on: Any = None
+    owns_wait = False
+    """Whether `waiting_on` exists only for this fiber's blocking call."""
+    interrupt: BaseException | None = None
+    """To be raised at the current or the next wait."""
+    shields = 0
+    capture: Callable[[Any], None] | None = None
+    """Takes over the blocking call of a closure in a group."""
+    refusals = 0
+
+    def _notify(self, _settled: Any) -> None:
+        self.waiting_on = None
+        self.ready.append(self)
+
+
+_MAX_REFUSALS = 100
+_abandoned: list[Fiber] = []
+"""Fibers that swallow every `Unwind`. Freeing one would only resume it."""
+
+
+class Scheduler:
+    """Runs fibers one at a time, in the order in which they became ready."""
+
+    def __init__(self) -> None:
+        self.fibers: dict[Fiber, None] = {}
+        self.ready: deque[Fiber] = deque()
+        self.current: Any = None
+        """The greenlet in control, or `None` while the run is paused."""
+        self.restriction: Restriction | None = None
+        self.over = False
+        self.fault: BaseException | None = None
+        """Why the task failed. It is latched, so that workflow code cannot catch it and go on."""
+
+    def fiber(self, body: Callable[[], None], context: contextvars.Context | None = None) -> Fiber:
+        def guarded() -> None:
+            try:
+                body()
+            except BaseException as error:
+                self.latch(error)
+            finally:
+                del self.fibers[fiber]
+
+        fiber = Fiber(guarded)
+        fiber.ready = self.ready
+        fiber.gr_context = contextvars.copy_context() if context is None else context
+        self.fibers[fiber] = None
+        return fiber
+
+    def enter(self, fiber: Fiber) -> None:
+        """Run `fiber` now, from other workflow code, until it blocks or ends."""
+        caller, restriction = self.current, self.restriction
+        fiber.parent, self.current, self.restriction = caller, fiber, None
+        fiber.switch()
+        self.current, self.restriction = caller, restriction
+        if self.over:
+            raise Unwind
+
+    def drain(self) -> None:
+        """Run the ready fibers until all block."""
+        hub, ready = self.current, self.ready
+        while ready and not self.over:
+            self.current = fiber = ready.popleft()
+            fiber.parent = hub
+            fiber.switch()
+        self.current = hub
+
+    def interrupt(self, fiber: Fiber, error: BaseException) -> None:
+        fiber.interrupt = error
+        if fiber.waiting_on is not None and not fiber.shields:
+            fiber.waiting_on._listeners.remove(fiber)
+            fiber._notify(None)
+
+    def restricted(self, restriction: Restriction, call: Callable[..., Any], *args: Any) -> Any:
+        outer = self.restriction
+        if outer is None or outer.may_command:
+            self.restriction = restriction
+        try:
+            return call(*args)
+        finally:
+            self.restriction = outer
+
+    def check_inside(self, what: str) -> None:
+        if getcurrent() is not self.current:
+            raise Misuse(
+                f"{what} was called outside its workflow. A context and its operations belong to"
+                " the code of one run: not to an activity, a thread or another run"
+            )
+
+    def check(self, what: str, blocks: bool) -> None:
+        """Refuse a durable call from where it cannot be made."""
+        if self.restriction is None and not self.over and getcurrent() is self.current:
+            return
+        self.check_inside(what)
+        restriction = self.restriction
+        if restriction is not None and not restriction.may_command:
+            raise Misuse(f"{what} was called in {restriction.place}, which may only read state")
+        if self.over:
+            self._turn_away()
+        if restriction is not None and blocks:
+            raise Misuse(
+                f"{what} blocks, and {restriction.place} cannot. Note the message in the"
+                " workflow's state and wait in its body, or start a branch with ctx.spawn"
+            )
+
+    def _turn_away(self) -> NoReturn:
+        fiber = self.current
+        if isinstance(fiber, Fiber):
+            fiber.refusals += 1
+            while fiber.refusals > _MAX_REFUSALS:
+                assert fiber.parent is not None
+                fiber.parent.switch()
+        raise Unwind
+
+    def latch(self, error: BaseException) -> None:
+        """Fail the task. Whatever is raised once the run is over is dropped."""
+        if not self.over:
+            self.over, self.fault = True, error
+
+    def halt(self, error: BaseException) -> NoReturn:
+        self.latch(error)
+        raise Unwind
+
+    def close(self) -> None:
+        """End every fiber. Only the thread that made them may call this."""
+        self.over, self.restriction = True, None
+        hub = getcurrent()
+        for fiber in reversed(list(self.fibers)):
+            if fiber and fiber.refusals <= _MAX_REFUSALS:
+                self.current, fiber.parent = fiber, hub
+                fiber.throw(Unwind)
+            if fiber:
+                log.warning("A workflow catches BaseException in a loop; its memory is lost")
+                _abandoned.append(fiber)
+        self.fibers.clear()
+        self.ready.clear()
+        self.current = None

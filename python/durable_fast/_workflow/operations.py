@@ -1,0 +1,283 @@
+"""`Operation`, and the one way in which a fiber waits for one."""
+
+import heapq
+import itertools
+from collections.abc import Callable
+from typing import Any, Generic, Self, TypeVar
+
+from .._values import Duration, seconds
+from ..errors import DeadlineExceeded, WorkflowCancelled
+from .fibers import BAD_CODE, Fiber, Restriction
+from .state import MICROS, RunState
+
+T_co = TypeVar("T_co", covariant=True)
+
+_PREDICATE = Restriction("a condition's predicate", may_command=False)
+_arrivals = itertools.count()
+
+
+class Operation(Generic[T_co]):
+    """Durable work that can be started now and waited for later, or joined in a group.
+
+    It is scheduled once: by `start()`, or by the first wait on it.
+    """
+
+    __slots__ = ("_error", "_fresh", "_listeners", "_order", "_run", "_value")
+
+    def __init__(self, run: RunState) -> None:
+        self._run = run
+        self._fresh = True
+        self._order = 0  # Its place among the run's settlements; 0 while it has none.
+        self._value: Any = None
+        self._error: BaseException | None = None
+        self._listeners: list[Any] = []
+
+    def __repr__(self) -> str:
+        state = "done" if self._order else "not started" if self._fresh else "running"
+        return f"<Operation {self._label()}, {state}>"
+
+    def start(self) -> Self:
+        """Schedule the work without waiting for it."""
+        self._run.check("Operation.start", False)
+        if self._fresh:
+            self._start()
+        return self
+
+    @property
+    def done(self) -> bool:
+        """Whether it has succeeded, failed or been cancelled."""
+        return self._order > 0
+
+    def result(self, timeout: Duration | None = None) -> T_co:
+        """Wait for the value, or raise the failure.
+
+        After `timeout` this raises `DeadlineExceeded`, and the work goes on.
+        """
+        run = self._run
+        run.check("Operation.result", not self._order)
+        if not self._order:
+            self._check_alone()
+        elif run.restriction is not None:
+            return self._outcome()  # type: ignore[no-any-return]
+        waited = self if timeout is None else _Timed(self, timeout)
+        return wait(waited, owned=waited is not self)  # type: ignore[no-any-return]
+
+    def cancel(self) -> None:
+        """Ignore the outcome, and stop the work where the backend can.
+
+        Waiting on a cancelled operation raises `WorkflowCancelled`.
+        """
+        self._run.check("Operation.cancel", False)
+        self._cancel()
+
+    def _label(self) -> str:
+        raise NotImplementedError
+
+    def _begin(self) -> None:
+        raise NotImplementedError
+
+    def _stop(self) -> None:
+        """Stop the work of a running operation."""
+
+    def _check_alone(self) -> None:
+        """Refuse a wait for this open operation that nothing would wake."""
+
+    def _start(self) -> None:
+        self._fresh = False
+        self._run.loose.pop(self, None)
+        self._begin()
+
+    def _cancel(self) -> None:
+        if self._order:
+            return
+        if self._fresh:
+            self._fresh = False
+            self._run.loose.pop(self, None)
+        else:
+            self._stop()
+        self._settle(None, WorkflowCancelled(f"{self._label()} was cancelled"))
+
+    def _settle(self, value: Any, error: BaseException | None, order: int = 0) -> None:
+        """Keep the first outcome. `order` is that of the operation which decided this one."""
+        if self._order:
+            return
+        if not order:
+            order = self._run.settlements = self._run.settlements + 1
+        self._order, self._value, self._error = order, value, error
+        listeners, self._listeners = self._listeners, []
+        for listener in listeners:
+            listener._notify(self)
+
+    def _outcome(self) -> Any:
+        if self._error is not None:
+            self._run.loose.pop(self, None)
+            raise self._error
+        return self._value
+
+    def _unlisten(self, listener: object) -> None:
+        if listener in self._listeners:
+            self._listeners.remove(listener)
+
+
+def wait(operation: Operation[Any], owned: bool = True) -> Any:
+    """Block the current fiber until `operation` settles. The caller has run `check`."""
+    fiber = operation._run.current
+    if fiber.capture is not None:
+        fiber.capture(operation)
+        return operation._outcome()
+    if fiber.interrupt is None or fiber.shields:
+        if operation._fresh:
+            operation._start()
+        if not operation._order:
+            fiber.waiting_on, fiber.owns_wait = operation, owned
+            operation._listeners.append(fiber)
+            fiber.parent.switch()
+        if fiber.interrupt is None or fiber.shields:
+            return operation._outcome()
+    error, fiber.interrupt = fiber.interrupt, None
+    if owned and isinstance(operation, _Wait):
+        operation._cancel()
+    raise error
+
+
+class _Wait(Operation[T_co]):
+    """Takes no step, and ends at the first input whose time has reached its deadline."""
+
+    __slots__ = ("_timeout",)
+
+    def __init__(self, run: RunState, timeout: Duration | None) -> None:
+        super().__init__(run)
+        self._timeout = None if timeout is None else seconds(timeout, "timeout")
+
+    def _set_deadline(self) -> None:
+        if self._timeout is None:
+            return
+        if self._timeout <= 0:
+            self._expire()
+            return
+        run = self._run
+        deadline = run.now + round(self._timeout * MICROS)
+        heapq.heappush(run.deadlines, (deadline, next(_arrivals), self))
+
+    def _expire(self) -> None:
+        raise NotImplementedError
+
+
+class Condition(_Wait[bool]):
+    __slots__ = ("_key", "_predicate")
+
+    def __init__(
+        self,
+        run: RunState,
+        predicate: Callable[[], object],
+        key: str | None = None,
+        timeout: Duration | None = None,
+    ) -> None:
+        if not callable(predicate):
+            raise TypeError("a condition is a function, such as `lambda: self.approved`")
+        super().__init__(run, timeout)
+        self._predicate = predicate
+        self._key = key
+
+    def _label(self) -> str:
+        if self._key is not None:
+            return f"condition {self._key!r}"
+        code = getattr(self._predicate, "__code__", None)
+        if code is None:
+            return "a condition"
+        return f"the condition in {code.co_qualname}, line {code.co_firstlineno}"
+
+    def _begin(self) -> None:
+        self._run.conditions[self] = None
+        if not self._test():
+            self._set_deadline()
+
+    def _test(self) -> bool:
+        try:
+            if not self._run.restricted(_PREDICATE, self._predicate):
+                return False
+            error = None
+        except Exception as raised:
+            error = raised
+        self._stop()
+        self._settle(True, error)
+        return True
+
+    def _stop(self) -> None:
+        del self._run.conditions[self]
+
+    def _expire(self) -> None:
+        self._stop()
+        self._settle(False, None)
+
+
+class _Timed(_Wait[T_co]):
+    __slots__ = ("_inner",)
+
+    def __init__(self, inner: Operation[T_co], timeout: Duration) -> None:
+        super().__init__(inner._run, timeout)
+        self._inner = inner
+
+    def _label(self) -> str:
+        return f"the wait for {self._inner._label()}"
+
+    def _begin(self) -> None:
+        inner = self._inner
+        if inner._fresh:
+            inner._start()
+        if inner._order:
+            self._notify(inner)
+        else:
+            inner._listeners.append(self)
+            self._set_deadline()
+
+    def _notify(self, inner: Operation[Any]) -> None:
+        self._run.loose.pop(inner, None)
+        self._settle(inner._value, inner._error, inner._order)
+
+    def _stop(self) -> None:
+        self._inner._unlisten(self)
+
+    def _expire(self) -> None:
+        self._stop()
+        late = f"{self._inner._label()} did not finish within {self._timeout} s"
+        self._settle(None, DeadlineExceeded(late))
+
+
+class Branch(Operation[T_co]):
+    """A function that runs in a fiber of its own."""
+
+    __slots__ = ("_args", "_fiber", "_function")
+
+    def __init__(self, run: RunState, function: Callable[..., T_co], args: tuple[Any, ...]) -> None:
+        super().__init__(run)
+        self._function = function
+        self._args = args
+        self._fiber: Fiber | None = None
+
+    def _label(self) -> str:
+        return f"branch {getattr(self._function, '__name__', '')!r}"
+
+    def _begin(self) -> None:
+        self._fiber = self._run.fiber(self._body)
+        self._run.enter(self._fiber)
+
+    def _body(self) -> None:
+        try:
+            self._settle(self._function(*self._args), None)
+        except BAD_CODE:
+            raise
+        except Exception as error:
+            if not (self._order or self._listeners or isinstance(error, WorkflowCancelled)):
+                self._run.loose[self] = None
+            self._settle(None, error)
+        finally:
+            self._fiber = None
+
+    def _stop(self) -> None:
+        fiber = self._fiber
+        assert fiber is not None
+        waited = fiber.waiting_on if fiber.owns_wait and not fiber.shields else None
+        self._run.interrupt(fiber, WorkflowCancelled(f"{self._label()} was cancelled"))
+        if waited is not None:
+            waited._cancel()

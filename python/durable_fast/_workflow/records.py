@@ -1,0 +1,122 @@
+"""Steps that settle at once: side effects, version markers and search attributes."""
+
+import datetime
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+from .. import _failures, _values
+from .._definitions import Definition
+from ..errors import ApplicationError, NonDeterministicWorkflow
+from .fibers import BAD_CODE, Restriction
+from .state import RunState, Unsent
+
+LEGACY = -1
+
+_SIDE_EFFECT = Restriction("a side effect", may_command=False)
+_RAISED = "__durable_fast_raised"
+"""The only key of the value that is recorded for a side effect that raised."""
+
+
+def side_effect(run: RunState, function: Callable[[], Any], result_type: Any) -> Any:
+    if result_type is None:
+        result_type = Any
+        if inspect.isfunction(function) and "return" in function.__annotations__:
+            result_type = Definition("activity", function.__name__, function).result_type
+    try:
+        is_recorded, blob = run.matcher.replay_side_effect()
+        if not is_recorded:
+            blob = _perform(run, function)
+            command = {"type": "record_side_effect", "result": blob, "payload_codec": "avro"}
+            run.unsent.append(Unsent(run.matcher.add_side_effect(blob), "record", command))
+        # The first run reads the blob too, so that it sees what every replay will.
+        value = _values.load(blob)
+        if type(value) is not dict or _RAISED not in value:
+            return _values.convert(value, result_type, "the recorded side effect")
+    except Exception as fault:  # Nothing is recorded, so the code must not go on.
+        run.halt(fault)
+    facts = _failures.read({"exception": value[_RAISED]}, "the side effect failed")
+    raise ApplicationError(**facts)
+
+
+def _perform(run: RunState, function: Callable[[], Any]) -> str:
+    try:
+        return _values.dump(run.restricted(_SIDE_EFFECT, function))
+    except BAD_CODE:
+        raise
+    except Exception as error:
+        return _values.dump({_RAISED: _failures.describe(error)})
+
+
+class Versions:
+    """The version that a run has settled on for each change id."""
+
+    def __init__(self, run: RunState) -> None:
+        self._run = run
+        self._decided: dict[str, tuple[str, int, int | None]] = {}
+
+    def get(self, family: str, change_id: str, oldest: int, newest: int) -> int:
+        if not isinstance(change_id, str) or not change_id.strip():
+            self._refuse("version_change_id_invalid", f"{change_id!r} is not a change id")
+        if not (type(oldest) is type(newest) is int and -(2**31) <= oldest <= newest < 2**31):
+            self._refuse("version_range_invalid", f"{oldest!r} to {newest!r} is no version range")
+        if change_id not in self._decided:
+            self._decided[change_id] = family, *self._decide(change_id, oldest, newest)
+        first_family, version, step = self._decided[change_id]
+        if family != first_family:
+            text = f"change {change_id!r} is used with both get_version and the patch helpers"
+            self._refuse("version_marker_kind_mismatch", text, sequence=step)
+        if not oldest <= version <= newest:
+            recorded = f"version {version} of {change_id!r}"
+            requested = f"a version from {oldest} to {newest}"
+            self._refuse(
+                "version_marker_incompatible_range",
+                f"history holds {recorded}, but the code asked for {requested}",
+                sequence=step,
+                recorded=recorded,
+                requested=requested,
+            )
+        return version
+
+    def _decide(self, change_id: str, oldest: int, newest: int) -> tuple[int, int | None]:
+        run = self._run
+        version, position = run.matcher.request_version(change_id, newest)
+        if position is None:
+            return version, None
+        if step := run.matcher.step(position):
+            return version, step[0]
+        command = {
+            "type": "record_version_marker",
+            "change_id": change_id,
+            "version": version,
+            "min_supported": oldest,
+            "max_supported": newest,
+        }
+        run.unsent.append(Unsent(position, "record", command))
+        return version, None
+
+    def _refuse(self, reason: str, text: str, **facts: Any) -> NoReturn:
+        self._run.halt(NonDeterministicWorkflow(f"{reason}: {text}", reason=reason, **facts))
+
+
+def upsert_search_attributes(run: RunState, attributes: Mapping[str, Any]) -> None:
+    plain = {name: _attribute(name, value) for name, value in attributes.items()}
+    if not plain:
+        return
+    position, is_new = run.request("search_attributes", None, ())
+    if is_new:
+        command = {"type": "upsert_search_attributes", "attributes": plain}
+        run.unsent.append(Unsent(position, "record", command))
+
+
+def _attribute(name: str, value: Any) -> Any:
+    if isinstance(value, datetime.datetime) and value.tzinfo is None:
+        raise ValueError(f"search attribute {name!r} needs a datetime with a time zone")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"search attribute {name!r} must be finite")
+    plain = _values.load(_values.dump(value))
+    is_list = isinstance(plain, list) and all(isinstance(item, str) for item in plain)
+    if not isinstance(name, str) or not (is_list or isinstance(plain, str | int | float | None)):
+        raise TypeError(f"search attribute {name!r} must be a scalar, a list of strings or None")
+    return plain

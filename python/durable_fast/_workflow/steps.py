@@ -1,0 +1,188 @@
+"""Operations that take a step: activities, timers, children and service calls."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from .. import _failures, _values
+from .._protocol.payloads import blob_of
+from .._service_result import ServiceOperationResult
+from ..errors import (
+    ActivityFailed,
+    ChildWorkflowFailed,
+    ServiceOperationFailed,
+    WorkflowCancelled,
+)
+from .fibers import Misuse
+from .operations import Operation, T_co
+from .state import Command, Path, RunState, Unsent
+
+SUCCEEDED = 0
+"""The kind of input that brings a step's value, as the matcher numbers them."""
+
+_FAILURE_TYPES = {
+    "ActivityTimedOut": "ActivityTimedOut",
+    "ActivityCancelled": "ActivityCancelled",
+    "ChildRunCancelled": "WorkflowCancelled",
+    "ChildRunTerminated": "WorkflowTerminated",
+}
+"""For these the server gives a class of its own, or nothing."""
+
+
+class Step(Operation[T_co]):
+    __slots__ = ("_blob", "_fields", "_name", "_path", "_position", "_result_type")
+    _kind: str
+
+    def __init__(
+        self, run: RunState, name: Any, blob: str, fields: Mapping[str, Any], result_type: Any
+    ) -> None:
+        Operation.__init__(self, run)
+        self._name = name
+        self._blob = blob
+        self._fields = fields
+        self._result_type = result_type
+        self._path: Path = ()
+
+    def _label(self) -> str:
+        return f"{self._kind} {self._name!r}"
+
+    def _command(self) -> Command:
+        raise NotImplementedError
+
+    def _failure(self, facts: _failures.Facts, report: Mapping[str, Any]) -> Exception:
+        raise NotImplementedError
+
+    def _unsent(self) -> Unsent:
+        return Unsent(self._position, self._kind, self._command(), self._path)
+
+    def _begin(self) -> None:
+        run = self._run
+        position, is_new = run.request(self._kind, self._name, self._path)
+        self._position = position
+        if is_new:
+            run.unsent.append(self._unsent())
+        self._blob = ""
+        if position in run.early:
+            self._resolve(*run.early.pop(position))
+        else:
+            run.steps[position] = self
+
+    def _resolve(self, kind: int, data: Any) -> None:
+        if self._order:
+            return
+        try:
+            if kind == SUCCEEDED:
+                value, error = _values.load(data, self._result_type, "it"), None
+            else:
+                value, error = self._read_report(data[0], msgspec.json.decode(data[1]))
+        except Exception as unreadable:
+            unreadable.args = (f"the recorded result of {self._label()}: {unreadable}",)
+            self._run.halt(unreadable)
+        self._settle(value, error)
+
+    def _read_report(self, event_type: str, report: Any) -> tuple[Any, Exception | None]:
+        facts = _failures.read(report, f"{self._label()}: {event_type}")
+        facts["type"] = _FAILURE_TYPES.get(event_type, facts["type"])
+        return None, self._failure(facts, report)
+
+    def _stop(self) -> None:
+        self._run.cancelled.append(self._position)
+
+    def _check_alone(self) -> None:
+        if self._path and self._path[0][1] > 1:
+            raise Misuse(
+                f"{self._label()} was scheduled as part of one ctx.all, which wakes the run only"
+                " as a whole. To wait for it alone, call its start() before ctx.all"
+            )
+
+
+class ActivityStep(Step[T_co]):
+    __slots__ = ()
+    _kind = "activity"
+
+    def _command(self) -> Command:
+        return {
+            "type": "schedule_activity",
+            "activity_type": self._name,
+            "arguments": _values.envelope(self._blob),
+            **self._fields,
+        }
+
+    def _failure(self, facts: _failures.Facts, report: Mapping[str, Any]) -> Exception:
+        kind = report.get("timeout_kind")
+        return ActivityFailed(**facts, activity_type=self._name, timeout_kind=kind)
+
+
+class ChildStep(Step[T_co]):
+    __slots__ = ()
+    _kind = "child"
+
+    def _command(self) -> Command:
+        return {
+            "type": "start_child_workflow",
+            "workflow_type": self._name,
+            "arguments": _values.envelope(self._blob),
+            **self._fields,
+        }
+
+    def _failure(self, facts: _failures.Facts, report: Mapping[str, Any]) -> Exception:
+        return ChildWorkflowFailed(**facts, workflow_type=self._name)
+
+
+class TimerStep(Step[None]):
+    """A timer for `delay` seconds. One that aims at the time `until` matches any delay."""
+
+    __slots__ = ("_until",)
+    _kind = "timer"
+
+    def __init__(self, run: RunState, delay: int, until: int | None = None) -> None:
+        name = str(delay) if until is None else None
+        super().__init__(run, name, "", {"delay_seconds": delay}, Any)
+        self._until = until
+
+    def _label(self) -> str:
+        return f"a timer of {self._fields['delay_seconds']} s"
+
+    def _command(self) -> Command:
+        return {"type": "start_timer", **self._fields}
+
+    def _unsent(self) -> Unsent:
+        return super()._unsent()._replace(until=self._until)
+
+    def _failure(self, facts: _failures.Facts, report: Mapping[str, Any]) -> Exception:
+        return WorkflowCancelled(facts["message"])
+
+
+class ServiceStep(Step[ServiceOperationResult[Any]]):
+    __slots__ = ()
+    _kind = "service"
+
+    def _command(self) -> Command:
+        return {
+            "type": "start_service_operation",
+            "request_payload": self._blob,
+            "payload_codec": "avro",
+            **self._fields,
+        }
+
+    def _read_report(self, event_type: str, report: Any) -> tuple[Any, Exception | None]:
+        if event_type in ("ServiceCallFailed", "ServiceCallCancelled"):
+            return super()._read_report(event_type, report)
+        blob = blob_of(report.get("response_payload"))
+        completed = event_type == "ServiceCallCompleted"
+        result = ServiceOperationResult(
+            call_id=report.get("service_call_id"),
+            status=report.get("status") or ("completed" if completed else "accepted"),
+            outcome=report.get("outcome") or ("completed" if completed else "accepted"),
+            response=None if blob is None else _values.load(blob, self._result_type, "it"),
+        )
+        return result, None
+
+    def _failure(self, facts: _failures.Facts, report: Mapping[str, Any]) -> Exception:
+        return ServiceOperationFailed(
+            **facts,
+            call_id=report.get("service_call_id"),
+            status=report.get("status"),
+            outcome=report.get("outcome"),
+        )

@@ -1,0 +1,140 @@
+"""Message streams: ordered input with a durable cursor."""
+
+import dataclasses
+from typing import Any, Generic, TypeVar
+
+from .. import _values
+from .._protocol import names
+from .._protocol.payloads import blob_of
+from .._values import Duration
+from ..errors import DeadlineExceeded
+from .operations import Condition, wait
+from .state import RunState
+
+T = TypeVar("T")
+
+_MAX_ITEMS = 100
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class StreamMessage(Generic[T]):
+    """One message. Positions count from 1, across continue-as-new."""
+
+    message_id: str
+    position: int
+    value: T
+
+
+class Buffer:
+    """The messages of one stream that have arrived and are not yet consumed."""
+
+    def __init__(self) -> None:
+        self.cursor = 0
+        self.waiters = 0
+        self._newest = 0
+        self._messages: dict[int, tuple[str, Any] | None] = {}
+        self._ids: set[str] = set()
+
+    def add(self, position: int | None, message_id: str, value: Any) -> None:
+        is_repeat = message_id in self._ids
+        if not position:  # The backend leaves the numbering to the order of arrival.
+            if is_repeat:
+                return
+            position = self._newest + 1
+        if position > self.cursor and position not in self._messages:
+            self._ids.add(message_id)
+            self._messages[position] = None if is_repeat else (message_id, value)
+            self._newest = max(self._newest, position)
+            self._skip_repeats()
+
+    def resume_at(self, cursor: int) -> None:
+        self.cursor = max(self.cursor, cursor)
+        self._newest = max(self._newest, cursor)
+
+    def has_next(self) -> bool:
+        return self.cursor + 1 in self._messages
+
+    def take(self) -> tuple[str, int, Any]:
+        position = self.cursor = self.cursor + 1
+        message = self._messages.pop(position)
+        assert message is not None
+        self._skip_repeats()
+        return message[0], position, message[1]
+
+    def _skip_repeats(self) -> None:
+        while self.has_next() and self._messages[self.cursor + 1] is None:
+            self.cursor += 1
+            del self._messages[self.cursor]
+
+
+class Streams(dict[str, Buffer]):
+    """A run's buffers, by stream name."""
+
+    def __missing__(self, name: str) -> Buffer:
+        buffer = self[name] = Buffer()
+        return buffer
+
+    def receive(self, args: list[Any]) -> None:
+        """Take the argument of the reserved signal. Raises `ValueError` if it is neither form."""
+        match args:
+            case [
+                {
+                    "schema": names.STREAM_CURSOR_SCHEMA,
+                    "stream_name": str(name),
+                    "through_position": int(cursor),
+                }
+            ]:
+                self[name].resume_at(cursor)
+            case [
+                {
+                    "schema": names.STREAM_MESSAGE_SCHEMA,
+                    "stream_name": str(name),
+                    "message_id": str(message_id),
+                    **rest,
+                }
+            ] if isinstance(position := rest.get("position"), int | None):
+                values = _values.load_arguments(blob_of(rest.get("payload_envelope")))
+                value = values[0] if len(values) == 1 else values or None
+                self[name].add(position, message_id, value)
+            case _:
+                raise ValueError("it is neither a stream's message nor its cursor")
+
+
+class MessageStream(Generic[T]):
+    """The receiving end of a stream. Each message is received once, in order."""
+
+    def __init__(self, run: RunState, name: str, buffer: Buffer, value_type: Any) -> None:
+        self._run = run
+        self._name = name
+        self._buffer = buffer
+        self._value_type = value_type
+
+    def receive(
+        self, max_items: int = _MAX_ITEMS, *, timeout: Duration | None = None
+    ) -> list[StreamMessage[T]]:
+        """Wait for at least one message, and take up to `max_items` (1 to 100)."""
+        run, buffer = self._run, self._buffer
+        run.check("MessageStream.receive", True)
+        if type(max_items) is not int or not 1 <= max_items <= _MAX_ITEMS:
+            raise ValueError(f"max_items must be from 1 to {_MAX_ITEMS}, not {max_items!r}")
+        key = f"message-stream:{self._name}:{buffer.cursor}"
+        buffer.waiters += 1
+        try:
+            if not wait(Condition(run, buffer.has_next, key, timeout)):
+                raise DeadlineExceeded(f"no message came on stream {self._name!r} in time")
+        finally:
+            buffer.waiters -= 1
+        messages: list[StreamMessage[T]] = []
+        while buffer.has_next() and len(messages) < max_items:
+            message_id, position, value = buffer.take()
+            what = f"message {message_id!r} of stream {self._name!r}"
+            try:
+                value = _values.convert(value, self._value_type, what)
+            except _values.ValueMismatch as mismatch:
+                run.halt(mismatch)
+            messages.append(StreamMessage(message_id, position, value))
+        return messages
+
+    def receive_one(self, *, timeout: Duration | None = None) -> StreamMessage[T]:
+        """Wait for the next message."""
+        return self.receive(1, timeout=timeout)[0]

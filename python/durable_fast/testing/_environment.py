@@ -1,0 +1,193 @@
+"""The real engine in memory, with a clock that skips."""
+
+import contextlib
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
+
+import msgspec
+
+from .._client import Client
+from .._engine import open_engine
+from .._protocol import names
+from .._protocol.messages import Request, Response
+from .._protocol.routes import Route, match
+from .._values import Duration, seconds
+from .._worker import Worker
+from ..errors import DeadlineExceeded
+
+_PAUSE = 0.0005
+_SLOW_ACTIVITY = 0.25
+_NAMES_QUEUES = (
+    Route.START,
+    Route.COMPLETE_WORKFLOW_TASK,
+    Route.CREATE_SCHEDULE,
+    Route.UPDATE_SCHEDULE,
+    Route.CREATE_OPERATION,
+)
+
+
+class _VirtualTime:
+    """A transport to the engine that moves the clock while a caller waits for a result."""
+
+    def __init__(self, serve: Callable[[str, str], None]) -> None:
+        self.now = float(math.ceil(time.time()))
+        self.faults: deque[BaseException] = deque()
+        self.activities: dict[object, float] = {}
+        """When each running activity began, in real time."""
+        self._serve = serve
+        self._engine = open_engine("memory://", clock=lambda: self.now)
+        self._lock = threading.Lock()
+        self._flowed_at = 0.0
+
+    def send(self, request: Request) -> Response:
+        if "wait_closed_seconds" in request.query:
+            return self._wait_closed(request)
+        found = match(request.method, request.path)
+        if found and found[0] in _NAMES_QUEUES and b'queue"' in request.body:
+            for queue in _queues(msgspec.json.decode(request.body)):
+                self._serve(request.headers[names.NAMESPACE_HEADER], queue)
+        return self._engine.send(request)
+
+    def close(self) -> None:
+        self._engine.close()
+
+    def advance(self, target: float) -> None:
+        while self._progress(target) or self._jump(target):
+            pass
+
+    def _wait_closed(self, request: Request) -> Response:
+        give_up = time.monotonic() + float(request.query["wait_closed_seconds"])
+        look = msgspec.structs.replace(request, query={})
+        may_progress = True
+        while True:
+            response = self._engine.send(look)
+            run = msgspec.json.decode(response.body)
+            if response.status != 200 or run["is_terminal"] or time.monotonic() > give_up:
+                return response
+            if not may_progress:
+                raise DeadlineExceeded(
+                    f"workflow {run['workflow_id']!r} can never finish: nothing is running and"
+                    f" no timer is set. {run['wait_reason']}"
+                )
+            may_progress = self._progress(math.inf, lambda: self._is_open(look))
+
+    def _is_open(self, look: Request) -> bool:
+        return not msgspec.json.decode(self._engine.send(look).body)["is_terminal"]
+
+    def _progress(self, limit: float, is_wanted: Callable[[], bool] = lambda: True) -> bool:
+        """Let work go on, or else skip to what is due next by `limit`. False if neither can be."""
+        with self._lock:
+            is_busy = self._engine.busy()
+            if self.faults:
+                raise self.faults.popleft()
+            if not is_busy:
+                due = self._engine.next_deadline()
+                if due is None or due > limit or not is_wanted():
+                    return False
+                self._move(due)
+                return True
+            self._flow(limit)
+        time.sleep(_PAUSE)
+        return True
+
+    def _flow(self, limit: float) -> None:
+        """Time passes at its real pace beside a slow activity, so that its timeouts can fire."""
+        real = time.monotonic()
+        began = min(self.activities.copy().values(), default=real)
+        if real - began > _SLOW_ACTIVITY:
+            self._move(min(self.now + min(real - self._flowed_at, _SLOW_ACTIVITY), limit))
+            self._flowed_at = real
+
+    def _jump(self, target: float) -> bool:
+        with self._lock:
+            is_early = self.now < target
+            self._move(target)
+        return is_early
+
+    def _move(self, to: float) -> None:
+        self.now = max(self.now, to)
+        self._engine.clock_moved()
+
+
+def _queues(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from (it for key in ("queue", "task_queue") if isinstance(it := value.get(key), str))
+        value = [value.get(key) for key in ("commands", "action", "handler_binding")]
+    if isinstance(value, list):
+        for item in value:
+            yield from _queues(item)
+
+
+class _TestWorker(Worker):
+    time: _VirtualTime
+
+    def _on_fault(self, workflow_id: str, error: BaseException) -> None:
+        error.add_note(f"This fails a task of workflow {workflow_id!r}.")
+        self.time.faults.append(error)
+
+    @contextlib.contextmanager
+    def _around_activity(self) -> Iterator[None]:
+        key = object()
+        self.time.activities[key] = time.monotonic()
+        try:
+            yield
+        finally:
+            del self.time.activities[key]
+
+
+class WorkflowEnvironment:
+    """Runs workflows and activities, on any task queue, with no server and no waiting.
+
+    Time skips inside `result()` and `advance()`, when nothing else can progress. There, what
+    would block a run until a deploy is raised, and so is a wait that nothing can end.
+    """
+
+    def __init__(
+        self,
+        *,
+        workflows: Iterable[Callable[..., Any]] = (),
+        activities: Iterable[Callable[..., Any]] = (),
+    ) -> None:
+        self._workflows, self._activities = list(workflows), list(activities)
+        self._time = _VirtualTime(self._serve)
+        self._served: set[tuple[str, str]] = set()
+        self._lock = threading.Lock()
+        self._stack = contextlib.ExitStack()
+        self.client = Client(transport=self._time)
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as self._stack:
+            self._stack.callback(self._time.close)
+            self._serve(names.DEFAULT_NAME, names.DEFAULT_NAME)
+            started = self._stack.pop_all()
+        self._stack = started
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._stack.close()
+
+    def advance(self, duration: Duration) -> None:
+        """Move the clock on, and do all the work that falls due on the way."""
+        step = seconds(duration, "duration")
+        if step < 0:
+            raise ValueError(f"time cannot go back, but the duration is {step}")
+        self._time.advance(self._time.now + step)
+
+    def _serve(self, namespace: str, task_queue: str) -> None:
+        with self._lock:
+            if (namespace, task_queue) in self._served:
+                return
+            worker = _TestWorker(
+                self.client.with_namespace(namespace),
+                task_queue,
+                workflows=self._workflows,
+                activities=self._activities,
+                shutdown_grace=0.5,
+            )
+            worker.time = self._time
+            self._stack.enter_context(worker)
+            self._served.add((namespace, task_queue))

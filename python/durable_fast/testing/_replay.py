@@ -1,0 +1,46 @@
+"""Replaying a saved history, through the same fold as the worker's."""
+
+import codecs
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from .. import _values
+from .._core import Matcher
+from .._workflow import outbox
+from .._workflow.run import Run
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class ReplayResult:
+    commands: list[dict[str, Any]]
+    """The wire commands that the code asks for next. Empty while it is still waiting."""
+
+
+def replay(
+    workflow: Callable[..., Any],
+    history: bytes | str | Mapping[str, Any] | Sequence[Mapping[str, Any]],
+    args: Sequence[Any] | None = None,
+) -> ReplayResult:
+    """Run `workflow` against a history, and raise `NonDeterministicWorkflow` where they differ.
+
+    `history` is the JSON of a poll response, a history page or an export bundle, or a list of
+    events. `args` replaces the input that it holds. No activity runs.
+    """
+    if isinstance(history, str):
+        history = history.encode()
+    elif not isinstance(history, bytes):
+        history = msgspec.json.encode(history)
+    matcher = Matcher()
+    matcher.read(history.removeprefix(codecs.BOM_UTF8))
+    workflow_id, run_id, arguments = matcher.origin
+    if args is not None:
+        arguments = _values.dump(list(args))
+    run = Run(workflow, matcher, workflow_id or "replay", run_id or "replay", arguments)
+    try:
+        run.advance()
+        return ReplayResult(outbox.commands(run))
+    finally:
+        run.close()
