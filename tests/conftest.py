@@ -1,3 +1,5 @@
 pytest_plugins = [
+    "tests.support.postgres",
+    "tests.support.serve",
     "tests.support.temporal",
 ]

@@ -32,6 +32,7 @@ from .inputs import MAX_REQUEST_BYTES, over_limit
 from .records import IS_LEASED, encode
 from .storage import open_store
 from .tx import TASK_COLUMNS, Tx
+from .waiters import CALLER, Caller
 
 _TASK_TABLES = {"workflow": "df_runs", "activity": "df_steps", "query": "df_queries"}
 _SEE_DUE_WORK = (Route.POLL_WORKFLOW_TASK, Route.POLL_ACTIVITY_TASK, Route.DESCRIBE)
@@ -62,11 +63,23 @@ class Engine:
             self._start_threads()
         return self._dispatcher.send(request)
 
+    def send_for(self, caller: Caller, request: Request) -> Response:
+        """Like `send`, for a caller that may `hang_up`."""
+        token = CALLER.set(caller)
+        try:
+            return self.send(request)
+        finally:
+            CALLER.reset(token)
+
+    def hang_up(self, caller: Caller) -> None:
+        """End the caller's wait as if its time had run out: a poll then takes no task."""
+        self._host.waiters.hang_up(caller)
+
     def close(self) -> None:
         _stop_threads(self._host)
+        self._host.store.close()
         for thread in self._threads:
             thread.join(5)
-        self._host.store.close()
 
     def next_deadline(self) -> float | None:
         """When the next timer, retry, timeout or schedule is due. Leases do not count."""

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from ..errors import TransportError
 from .storage.base import Mode, Session, Store
 from .tx import Tx
-from .waiters import Waiters
+from .waiters import CALLER, Caller, Waiters
 
 T = TypeVar("T")
 
@@ -76,11 +76,13 @@ class Host:
             return look()
         deadline = time.monotonic() + seconds
         waiters = self.waiters
-        waiter = waiters.add(topics)
+        caller = CALLER.get() or Caller()
+        waiter = caller.waiter = waiters.add(topics)
         try:
             while (found := look()) is None and (left := deadline - time.monotonic()) > 0:
-                waiters.sleep(waiter, min(left, recheck))
-                if waiters.closed.is_set():
+                if not caller.gone:
+                    waiters.sleep(waiter, min(left, recheck))
+                if caller.gone or waiters.closed.is_set():
                     break
             return found
         finally:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 BROADCAST = "*"
 """A topic that starts so wakes all its waiters. Any other is a lane, and wakes one."""
@@ -21,6 +22,16 @@ class Waiter:
         if not self.reasons:
             self.bell.release()
         self.reasons.append(topic)
+
+
+class Caller:
+    """The far end of a request, which may go away while the request waits."""
+
+    gone = False
+    waiter: Waiter | None = None
+
+
+CALLER: ContextVar[Caller | None] = ContextVar("caller", default=None)
 
 
 class Waiters:
@@ -82,6 +93,12 @@ class Waiters:
             for waiter in self._all:
                 if not waiter.reasons:
                     waiter.ring(BROADCAST)
+
+    def hang_up(self, caller: Caller) -> None:
+        with self._lock:
+            caller.gone = True
+            if caller.waiter is not None:
+                caller.waiter.ring(BROADCAST)
 
     def waiting(self) -> int:
         return len(self._all)
