@@ -3,8 +3,9 @@
 from typing import Any
 
 from .._protocol.dispatch import Json, invalid, unsupported
+from .._protocol.shapes import Empty, Name, Timeout
 from . import failures, registry, runs, steps, workers
-from .inputs import MAX_REDELIVERIES, NO_ARGUMENTS, Empty, Name, Timeout, blob
+from .inputs import MAX_REDELIVERIES, NO_ARGUMENTS, blob
 from .records import Activity, Run, Step, after, inline, new_id, ready_lane, stamp
 from .tx import Tx
 

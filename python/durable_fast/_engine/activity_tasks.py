@@ -8,9 +8,10 @@ import msgspec
 
 from .._protocol.dispatch import Call, Json, Refusal
 from .._protocol.routes import Route
+from .._protocol.shapes import parse
 from . import activities, failures, leases, polling, registry, workers
 from .host import Host
-from .inputs import MAX_PROGRESS_BYTES, NULL, blob, over_limit, parse
+from .inputs import MAX_PROGRESS_BYTES, NULL, blob, over_limit
 from .records import SLOT_BITS, Run, Step, encode, stamp
 from .storage.base import Mode, Row
 from .tx import Tx

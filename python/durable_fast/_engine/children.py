@@ -3,8 +3,9 @@
 from typing import Any, Literal
 
 from .._protocol.dispatch import Json, invalid
+from .._protocol.shapes import Empty, Name, Timeout
 from . import failures, journal, registry, runs, signals, steps
-from .inputs import NO_ARGUMENTS, Empty, Name, Timeout, blob
+from .inputs import NO_ARGUMENTS, blob
 from .records import LAST_SLOT, SLOT_BITS, Child, Run, Step, after, inline, new_id, stamp
 from .tx import Tx
 

@@ -3,8 +3,9 @@
 from typing import Any, NamedTuple
 
 from .._protocol.dispatch import Json, Refusal, invalid, unsupported
+from .._protocol.shapes import parse
 from . import groups, registry
-from .inputs import MAX_COMMANDS, over_limit, parse
+from .inputs import MAX_COMMANDS, over_limit
 from .records import Run
 from .tx import Tx
 

@@ -8,9 +8,10 @@ from msgspec import Meta
 from .._protocol import names
 from .._protocol.dispatch import Call, Json, Refusal, invalid, unsupported
 from .._protocol.routes import Route
+from .._protocol.shapes import Label, Name, Object, Timeout, WorkflowId, parse
 from . import registry, runs, targets
 from .host import Host
-from .inputs import NO_ARGUMENTS, Label, Name, Object, Timeout, WorkflowId, blob, parse
+from .inputs import NO_ARGUMENTS, blob
 from .records import is_ready, new_id
 from .tx import Tx
 

@@ -4,9 +4,10 @@ from itertools import islice
 
 from .._protocol.dispatch import Call, Json
 from .._protocol.routes import Route
+from .._protocol.shapes import number
 from . import journal, labels, registry, runs, workers
 from .host import Host
-from .inputs import envelope, number, plain_copy
+from .inputs import envelope, plain_copy
 from .records import BLOCKED, Run, stamp
 from .tx import Tx
 

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from .._protocol import names
+from .._protocol.shapes import Name
 from . import failures, journal, labels, registry, runs, signals, steps, streams, updates
-from .inputs import NO_ARGUMENTS, NULL, Name, blob
+from .inputs import NO_ARGUMENTS, NULL, blob
 from .records import Run
 from .tx import Tx
 

@@ -5,7 +5,8 @@ from typing import Any
 import msgspec
 
 from .._protocol.dispatch import Json
-from .inputs import NULL, Object, Text, blob
+from .._protocol.shapes import Object, Text
+from .inputs import NULL, blob
 
 _SHARED = (
     "failure_category",

@@ -6,7 +6,8 @@ import msgspec
 from msgspec import Meta
 
 from .._protocol.dispatch import Json, invalid, unsupported
-from .inputs import MAX_GROUP, over_limit, parse
+from .._protocol.shapes import parse
+from .inputs import MAX_GROUP, over_limit
 
 _PREFIXES = {
     "activity": "parallel-activities",

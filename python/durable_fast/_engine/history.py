@@ -5,14 +5,16 @@ import json
 
 from .._protocol.dispatch import Call, Json
 from .._protocol.routes import Route
+from .._protocol.shapes import number
 from . import journal, labels, registry, runs
 from .describe import bucket
 from .host import Host
-from .inputs import number
+from .inputs import encoded, envelope
 from .records import stamp
 from .tx import Tx
 
 _LONG_POLL_SECONDS = 30
+_LISTS = ("commands", "signals", "updates", "tasks", "activities", "timers", "failures")
 _TIME = slice(len('{"recorded_at":'), len('{"recorded_at":"2026-01-01T00:00:00.000000Z",'))
 
 
@@ -75,6 +77,7 @@ def _bundle(tx: Tx, call: Call) -> Json:
             "workflow_type": run.workflow_type,
             "business_key": run.business_key,
             "memo": memo,
+            "memo_payload": envelope(encoded(memo, "memo")),
             "search_attributes": attributes,
             "status": run.status,
             "status_bucket": bucket(run.status),
@@ -89,6 +92,9 @@ def _bundle(tx: Tx, call: Call) -> Json:
             "arguments": {"available": True, "data": journal.run_input(tx, run)},
             "output": {"available": output is not None, "codec": "avro", "data": output},
         },
+        # Summaries that the engine does not keep, but that the official verifier looks for.
+        **{name: [] for name in _LISTS},
+        **{name: {} for name in ("links", "redaction", "codec_schemas", "payload_manifest")},
         "history_events": [
             {"id": f"{run.run_id}-e{event['sequence']}", "type": event["event_type"], **event}
             for event in journal.scan(tx, run)

@@ -1,18 +1,13 @@
 """Checks on what requests carry, and the engine's limits."""
 
 import json
-import re
-from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Any
 
 import msgspec
-from msgspec import Meta
 
 from .. import _core
 from .._protocol.dispatch import Json, Refusal, invalid, unsupported
 from ..errors import CodecError
-
-T = TypeVar("T")
 
 MAX_PAYLOAD_BYTES = 16 << 20
 """Of one value as it travels, in base64."""
@@ -26,49 +21,11 @@ MAX_ATTRIBUTES = 100
 MAX_ATTRIBUTE_BYTES = 40 << 10
 MAX_PROGRESS_BYTES = 64 << 10
 MAX_REDELIVERIES = 10
-MAX_SECONDS = 200 * 365 * 86_400
-
-_PRINTABLE = r"\A[^\x00-\x1f\x7f]*\Z"
-Name = Annotated[str, Meta(min_length=1, max_length=255, pattern=_PRINTABLE)]
-Label = Annotated[str, Meta(max_length=255, pattern=_PRINTABLE)]
-WorkflowId = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9._:-]{1,128}\Z")]
-Text = Annotated[str, Meta(pattern=r"\S")]
-Delay = Annotated[int, Meta(ge=0, le=MAX_SECONDS)]
-Timeout = Annotated[int, Meta(ge=1, le=MAX_SECONDS)]
-Empty = Annotated[list[Any], Meta(max_length=0)]
-"""How PHP writes an empty object."""
-Object = dict[str, Any] | Empty | None
 
 NO_ARGUMENTS = "wwHioz3/VYAiNwwA"
 NULL = "wwHioz3/VYAiNwA="
 _FRAME = "wwHioz3/VYAiN"
 _PLAIN_COPY_BYTES = 64 << 10
-_WHERE = re.compile(r"(.*?)(?: - at `\$\.?(.*)`)?", re.DOTALL)
-_MISSING = re.compile("Object missing required field `(.*)`")
-
-
-def parse(body: object, shape: type[T], prefix: str = "") -> T:
-    """The body as a struct, or the 422 that names the bad field."""
-    try:
-        return msgspec.convert(body, shape)
-    except msgspec.ValidationError as error:
-        where = _WHERE.fullmatch(str(error))
-        assert where is not None
-        problem, path = where[1], (where[2] or "").replace("[", ".").replace("]", "")
-        missing = _MISSING.fullmatch(problem)
-        field = ".".join(filter(None, (prefix, path, missing and missing[1])))
-        raise invalid(field or "body", "is required" if missing else problem) from None
-
-
-def number(query: Mapping[str, str], field: str, default: float, low: float, high: float) -> float:
-    """A numeric query parameter."""
-    try:
-        value = float(query.get(field, default))
-        if low <= value <= high:
-            return value
-    except ValueError:
-        pass
-    raise invalid(field, f"must be a number from {low:g} to {high:g}")
 
 
 def over_limit(kind: str, what: str, value: int, limit: int, status: int = 422) -> Refusal:

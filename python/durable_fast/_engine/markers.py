@@ -6,8 +6,9 @@ import msgspec
 from msgspec import Meta
 
 from .._protocol.dispatch import invalid
+from .._protocol.shapes import Object, Text
 from . import labels, registry, steps
-from .inputs import NULL, Object, Text, blob, decoded, encoded, envelope
+from .inputs import NULL, blob, decoded, encoded, envelope
 from .records import Run
 from .tx import Tx
 

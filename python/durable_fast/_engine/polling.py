@@ -9,9 +9,9 @@ import msgspec
 from msgspec import Meta
 
 from .._protocol.dispatch import Call, Json, Refusal
+from .._protocol.shapes import Name, parse
 from . import workers
 from .host import Host
-from .inputs import Name, parse
 from .records import worker_lane
 from .storage.base import Damaged, Mode, Row
 from .tx import TASK_COLUMNS, Tx

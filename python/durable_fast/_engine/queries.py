@@ -6,10 +6,11 @@ import msgspec
 
 from .._protocol.dispatch import Call, Json, Refusal
 from .._protocol.routes import Route
-from . import contracts, journal, polling, registry, targets, workers
+from .._protocol.shapes import parse
+from . import journal, polling, registry, targets, workers
 from .failures import Failure
 from .host import Host
-from .inputs import NO_ARGUMENTS, NULL, blob, encoded, envelope, parse, plain_copy
+from .inputs import NO_ARGUMENTS, NULL, blob, encoded, envelope, plain_copy
 from .records import Query, Run, crc, encode, new_id, ready_lane, stamp, verified, worker_lane
 from .storage.base import Mode, Row
 from .tx import TASK_COLUMNS, Tx
@@ -39,7 +40,6 @@ def _lane(run: Run) -> str:
 
 def ask(tx: Tx, run: Run, name: str, arguments: str, origin: str | None = None) -> Query:
     """Queue a query. One with an origin ends in `ON_QUERY_FINISHED`, also if it times out."""
-    contracts.check(tx, run, "query", name, arguments)
     query = Query(
         token=new_id(),
         namespace=run.namespace,

@@ -7,10 +7,10 @@ import msgspec
 from .._protocol import names
 from .._protocol.dispatch import Call, Json, Refusal, unsupported
 from .._protocol.routes import Route
+from .._protocol.shapes import Empty, Name, Object, parse
 from . import activities, polling, queries, registry, runs, workers
 from .contracts import Contract
 from .host import Host
-from .inputs import Empty, Name, Object, parse
 from .records import BLOCKED, SLOT_BITS, encode, new_id, ready_lane, worker_lane
 from .storage.base import Damaged, Mode
 from .tx import TASK_COLUMNS, Tx

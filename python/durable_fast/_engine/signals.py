@@ -8,9 +8,10 @@ from .. import _core
 from .._protocol import names
 from .._protocol.dispatch import Call, Json, invalid
 from .._protocol.routes import Route
+from .._protocol.shapes import Name, parse
 from . import contracts, registry, runs, targets, timers
 from .host import Host
-from .inputs import NO_ARGUMENTS, Name, blob, envelope, parse
+from .inputs import NO_ARGUMENTS, blob, envelope
 from .records import Run, new_id
 from .tx import Tx
 

@@ -6,8 +6,9 @@ import msgspec
 from msgspec import Meta
 
 from .._protocol.dispatch import Json
+from .._protocol.shapes import Delay, Text
 from . import registry, runs
-from .inputs import Delay, Text, over_limit
+from .inputs import over_limit
 from .records import LAST_SLOT, SLOT_BITS, Retry, Run, Step
 from .tx import Tx
 

@@ -10,9 +10,10 @@ from .. import _core
 from .._protocol import names
 from .._protocol.dispatch import Call, Json, Refusal, invalid
 from .._protocol.routes import Route
+from .._protocol.shapes import WorkflowId, parse
 from . import registry, runs, signals, targets
 from .host import Host
-from .inputs import MAX_STREAMS, NO_ARGUMENTS, WorkflowId, blob, envelope, over_limit, parse
+from .inputs import MAX_STREAMS, NO_ARGUMENTS, blob, envelope, over_limit
 from .records import Run
 from .tx import Tx
 

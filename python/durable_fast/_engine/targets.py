@@ -1,8 +1,8 @@
 """What the commands of the control plane share: their run, and the shape of their answer."""
 
 from .._protocol.dispatch import Call, Json, Refusal
+from .._protocol.shapes import Name, parse
 from . import runs
-from .inputs import Name, parse
 from .records import Run
 from .tx import Tx
 

@@ -2,8 +2,9 @@
 
 from .. import _core
 from .._protocol.dispatch import Json
+from .._protocol.shapes import Delay, Name, Text
 from . import journal, registry, runs, steps
-from .inputs import Delay, Name, Text, decoded
+from .inputs import decoded
 from .records import SLOT_BITS, Run, Step, Wait, after, stamp
 from .tx import Tx
 

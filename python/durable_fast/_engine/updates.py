@@ -7,19 +7,10 @@ from msgspec import Meta
 
 from .._protocol.dispatch import Call, Json
 from .._protocol.routes import Route
+from .._protocol.shapes import Name, parse
 from . import commands, contracts, failures, journal, registry, runs, steps, targets
 from .host import Host
-from .inputs import (
-    MAX_PENDING_UPDATES,
-    NO_ARGUMENTS,
-    NULL,
-    Name,
-    blob,
-    envelope,
-    over_limit,
-    parse,
-    plain_copy,
-)
+from .inputs import MAX_PENDING_UPDATES, NO_ARGUMENTS, NULL, blob, envelope, over_limit, plain_copy
 from .records import Run, Update, new_id
 from .tx import Tx
 

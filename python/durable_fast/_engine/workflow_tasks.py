@@ -8,10 +8,10 @@ from msgspec import Meta
 from .._protocol import names
 from .._protocol.dispatch import Call, Json, Refusal
 from .._protocol.routes import Route
+from .._protocol.shapes import parse
 from . import commands, journal, leases, polling, registry, runs, streams, timers, workers
 from .failures import Failure
 from .host import Host
-from .inputs import parse
 from .records import LEASED, Run, stamp
 from .storage.base import Damaged, Mode, Row
 from .tx import Tx
