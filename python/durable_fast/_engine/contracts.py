@@ -1,4 +1,4 @@
-"""Checks of a signal, query or update against what workers declare.
+"""Checks of a signal or update against what workers declare. Queries are left to the worker.
 
 The contract is that of today's workers, not of the run's first day, so that a handler added by a
 deploy can be called on runs that are already open.
@@ -20,7 +20,6 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str, bytes),
     "array": (list, dict),
 }
-_UNKNOWN = {"signal": "unknown_signal", "update": "unknown_update", "query": "query_not_found"}
 
 
 class _Parameter(msgspec.Struct):
@@ -38,10 +37,8 @@ class _Handler(msgspec.Struct):
 
 class Contract(msgspec.Struct, omit_defaults=True):
     signals: list[str] = []
-    queries: list[str] = []
     updates: list[str] = []
     signal_contracts: list[_Handler] = []
-    query_contracts: list[_Handler] = []
     update_contracts: list[_Handler] = []
     update_validators: list[str] = []
 
@@ -73,7 +70,7 @@ def check(tx: Tx, run: Run, kind: str, name: str, arguments: str) -> None:
 
 
 def _refusal(contract: Contract, run: Run, kind: str, name: str, arguments: str) -> Refusal | None:
-    names = getattr(contract, "queries" if kind == "query" else f"{kind}s")
+    names = getattr(contract, f"{kind}s")
     facts = {
         "workflow_id": run.workflow_id,
         "run_id": run.run_id,
@@ -83,7 +80,7 @@ def _refusal(contract: Contract, run: Run, kind: str, name: str, arguments: str)
     if name not in names:
         known = f"it has: {', '.join(names)}" if names else "it has none"
         message = f"Workflow {run.workflow_type!r} has no {kind} {name!r}; {known}."
-        return Refusal(404, _UNKNOWN[kind], message, outcome=f"rejected_unknown_{kind}", **facts)
+        return Refusal(404, f"unknown_{kind}", message, outcome=f"rejected_unknown_{kind}", **facts)
     for handler in getattr(contract, f"{kind}_contracts"):
         if handler.name == name and (problem := _misfit(handler, decoded(arguments, "input"))):
             return Refusal(

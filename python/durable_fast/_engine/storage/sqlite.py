@@ -11,6 +11,7 @@ from typing import Any, cast
 from urllib.parse import parse_qsl, unquote
 
 from ..._protocol.dispatch import Refusal
+from ...errors import TransportError
 from . import schema
 from .base import Listener, Mode, Row, Session, T, storage_full, try_again
 
@@ -72,6 +73,7 @@ class SqliteStore:
     def __init__(self, url: str) -> None:
         self._path, self._shared = _parse(url)
         self._session: _Session | None = None
+        self._closed = False
         self._lock = threading.Lock()
         self._queue: deque[_Job] = deque()
 
@@ -128,6 +130,8 @@ class SqliteStore:
             raise
 
     def _connect(self) -> _Session:
+        if self._closed:
+            raise TransportError("the engine is closed")
         connection = sqlite3.connect(
             self._path,
             timeout=0,
@@ -202,7 +206,7 @@ class SqliteStore:
         while listener.pause(pause):
             try:
                 latest: object = self.transact(_data_version, Mode.READ)
-            except Refusal:
+            except (Refusal, TransportError):
                 latest = version  # The waiters meet the same fault, and report it.
             if latest == version:
                 pause = min(pause * 1.25 + 0.0005, 0.05)
@@ -224,6 +228,7 @@ class SqliteStore:
 
     def close(self) -> None:
         with self._lock:
+            self._closed = True
             self._disconnect()
 
     def _disconnect(self) -> None:

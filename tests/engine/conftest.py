@@ -1,0 +1,48 @@
+import contextlib
+
+import pytest
+
+from durable_fast._engine import open_engine
+from tests.support.wire import Clock, Wire
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'engine.db'}"
+    return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def connect():
+    """Opens engines, which share one clock that stands still."""
+    clock = Clock()
+    with contextlib.ExitStack() as stack:
+
+        def connect(url, **options):
+            engine = open_engine(url, clock=clock, **options)
+            stack.callback(engine.close)
+            return Wire(engine, clock)
+
+        yield connect
+
+
+@pytest.fixture
+def wire(connect, url):
+    """An engine with the registered worker `w`."""
+    wire = connect(url)
+    wire.register()
+    return wire
+
+
+@pytest.fixture
+def expire_leases(monkeypatch):
+    """Moves an engine's real time past every lease."""
+
+    def expire(wire, seconds=400):
+        store = wire.engine._host.store
+        before = store.time
+        monkeypatch.setattr(store, "time", lambda: before() + seconds)
+        wire.engine.clock_moved()
+
+    return expire
