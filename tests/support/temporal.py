@@ -12,9 +12,10 @@ from tests.support.servers import eventually, free_port, missing
 
 _LOCAL_BIN = Path(__file__).resolve().parents[2] / ".servers" / "bin"
 
-# The server's defaults favour throughput: they batch timers by the second, and spread a queue
-# over partitions that one poller reaches only by forwarding.
+# The server's defaults protect a large cluster: they batch timers by the second, allow one
+# continue-as-new a second, and spread a queue over partitions that one poller seldom visits.
 _SETTINGS = {
+    "history.workflowIdReuseMinimalInterval": '"0s"',
     "history.timerProcessorMaxTimeShift": '"50ms"',
     "matching.numTaskqueueReadPartitions": "1",
     "matching.numTaskqueueWritePartitions": "1",
