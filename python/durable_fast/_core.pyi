@@ -33,6 +33,9 @@ class Matcher:
         | 4, a wait's timer | | |
         """
 
+    def replay_activity(self, name: str, /) -> tuple[int, int, int | None, bool, Any, Any] | None:
+        """`request` and `next_input` in one, if that input is this lone activity's success."""
+
     def request(self, kind: str, detail: str | None, path: _Path, /) -> tuple[int, bool]:
         """Take the next position, and say whether it lies past the recorded steps."""
 
