@@ -3,8 +3,10 @@
 import enum
 import functools
 import inspect
+import sys
 import typing
 from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
 from typing import Any, Literal, Protocol, TypeVar, TypeVarTuple
 
 from . import _values
@@ -55,7 +57,7 @@ class Definition:
         self.parameters: list[inspect.Parameter] = []
         """The positional parameters that callers fill."""
         self.variadic: inspect.Parameter | None = None
-        self.fewest, self.most = 0, float("inf")
+        self.fewest, self.most = 0, sys.maxsize
         if function is not None:
             self._read_signature(function, skip)
 
@@ -127,12 +129,14 @@ class Definition:
 
     def dump_arguments(self, args: Sequence[Any]) -> str:
         """The blob of a call's arguments, once their number is known to be right."""
-        self.check_count(len(args))
+        if len(args) != self.fewest:
+            self.check_count(len(args))
         return _values.dump(args)
 
     def bind(self, args: list[Any]) -> list[Any]:
         """Plain arguments, turned into what the parameters are annotated as."""
-        self.check_count(len(args))
+        if len(args) != self.fewest:
+            self.check_count(len(args))
         types = self._argument_types
         if not types:
             return args
@@ -148,9 +152,12 @@ def marked(target: object) -> Definition | None:
 
 def lookup(target: object, kind: Kind) -> Definition:
     """The definition of something named by its object, a string or a string enum."""
-    if isinstance(target, str | enum.Enum):
+    if type(target) is FunctionType:
+        found: Definition | None = target.__dict__.get(MARK)
+    elif isinstance(target, (str, enum.Enum)):
         return _named(kind, target)
-    found = marked(target)
+    else:
+        found = marked(target)
     if found is None or found.kind != kind:
         given = found or getattr(target, "__qualname__", None) or repr(target)
         raise TypeError(f"expected a name, or something decorated with @{kind}, but got {given}")

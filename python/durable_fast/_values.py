@@ -30,7 +30,8 @@ def envelope(blob: str) -> dict[str, str]:
 
 def load(blob: str | None, annotation: Any = Any, what: str = "the value") -> Any:
     """The value of a blob as `annotation`. A missing blob is `None`."""
-    return convert(None if blob is None else _core.decode(blob), annotation, what)
+    value = None if blob is None else _core.decode(blob)
+    return value if type(value) is annotation else convert(value, annotation, what)
 
 
 def load_arguments(blob: str | None) -> list[Any]:

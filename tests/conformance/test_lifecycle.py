@@ -1,3 +1,4 @@
+import contextlib
 import datetime
 import uuid
 
@@ -209,7 +210,8 @@ def test_a_bad_deploy_sends_nothing_and_waits_for_corrected_code(app, bug, caplo
         eventually(lambda: any("corrected code" in line for line in caplog.messages))
     assert not handle.describe().is_closed
     app.serve(good, echo)
-    handle.repair()
+    with contextlib.suppress(WorkflowClosed):  # Our backends need no repair, and may be done.
+        handle.repair()
     assert handle.result(60) == "fine"
     assert len(events(handle, "ActivityScheduled")) == 1
 

@@ -9,8 +9,9 @@ from .. import _values
 from .._definitions import lookup
 from .._options import activity_fields, child_fields, nonblank
 from .._values import Duration, whole_seconds
+from .operations import wait
 from .state import MICROS, Command, RunState
-from .steps import ActivityStep, ChildStep, ServiceStep, TimerStep
+from .steps import ActivityStep, ChildStep, ServiceStep, TimerStep, refuse_result
 
 EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
@@ -19,12 +20,32 @@ _SERVICE_CHOICES = {"mode": ("sync", "async"), "wait_for": ("accepted", "complet
 
 
 def activity(
-    run: RunState, target: object, args: _Args, result_type: Any, options: Mapping[str, Any]
-) -> ActivityStep[Any]:
+    run: RunState,
+    target: object,
+    args: _Args,
+    result_type: Any,
+    options: Mapping[str, Any],
+    blocks: bool = False,
+) -> Any:
+    """The step for an activity, or with `blocks` its result."""
     callee = lookup(target, "activity")
     fields = activity_fields({**callee.options, **options}) if options else callee.fields
-    blob = callee.dump_arguments(args)
-    return ActivityStep(run, callee.name, blob, fields, result_type or callee.result_type)
+    blob, annotation = callee.dump_arguments(args), result_type or callee.result_type
+    # Most of a cold replay is spent here. If nothing else can run and the next input ends this
+    # very wait, the fold would only switch away and back, so the input is taken on the spot.
+    if (
+        blocks
+        and not (run.conditions or run.deadlines or len(run.fibers) > 1 or run.current.interrupt)
+        and (item := run.matcher.replay_activity(callee.name)) is not None
+    ):
+        _, number, time, steps_ahead, _, blob = item
+        run.reach(number, time, steps_ahead)
+        try:
+            return _values.load(blob, annotation, "it")
+        except Exception as error:
+            refuse_result(run, str(callee), error)
+    step: ActivityStep[Any] = ActivityStep(run, callee.name, blob, fields, annotation)
+    return wait(step) if blocks else step
 
 
 def child(

@@ -65,7 +65,7 @@ class DurableCalls:
         """Run an activity and give its result, or raise `ActivityFailed`."""
         run = self._run
         run.check("ctx.activity", True)
-        return wait(calls.activity(run, activity, args, result_type, options))
+        return calls.activity(run, activity, args, result_type, options, True)
 
     @overload
     def defer_activity(
@@ -100,7 +100,8 @@ class DurableCalls:
         self, activity: Any, /, *args: Any, result_type: Any = None, **options: Any
     ) -> Operation[Any]:
         """`activity`, as an operation that has not started."""
-        return self._defer(calls.activity(self._run, activity, args, result_type, options))
+        step: Operation[Any] = calls.activity(self._run, activity, args, result_type, options)
+        return self._defer(step)
 
     @overload
     def child_workflow(

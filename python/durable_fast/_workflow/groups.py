@@ -1,16 +1,17 @@
 """Operations over other operations: `all`, the races, and `map`."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
 from .fibers import Misuse
 from .operations import Branch, Operation, wait
 from .state import Path, RunState
-from .steps import ServiceStep, Step
+from .steps import ActivityStep, ChildStep, Step, TimerStep
 
 MAX_LEAVES = 1000
 _MAX_DEPTH = 32
+_GROUPABLE = (ActivityStep, ChildStep, TimerStep)
 _by_order = attrgetter("_order")
 
 
@@ -139,7 +140,8 @@ class All(_Group):
         super().__init__(run, members, depth)
         self._leaves = 0
         for given in members:
-            member = self._adopt(given, depth)
+            is_plain = type(given) in _GROUPABLE and given._fresh and given._run is run
+            member = given if is_plain else self._adopt(given, depth)
             self._members.append(member)
             core = member._inner if type(member) is _Closure else member
             self._leaves += core._leaves if type(core) is All else 1
@@ -156,9 +158,9 @@ class All(_Group):
         if not self._members:
             self._settle(self._values(), None)
             return
-        steps = list(self._fresh_steps())
-        if len(set(steps)) == self._leaves and not any(step._path for step in steps):
-            self._place(())
+        steps = self._fresh_steps()
+        if steps and len(set(steps)) == self._leaves and not steps[0]._path:
+            self._place((), steps)
             self._steps = steps
             self._run.groups[self] = None
         super()._begin()
@@ -166,16 +168,18 @@ class All(_Group):
     def _cores(self) -> list[Operation[Any]]:
         return [each._inner if type(each) is _Closure else each for each in self._members]
 
-    def _fresh_steps(self) -> Iterator[Step[Any]]:
+    def _fresh_steps(self) -> list[Step[Any]]:
+        steps: list[Any] = []
         for core in self._cores():
             if type(core) is All:
-                yield from core._fresh_steps()
-            elif core._fresh and isinstance(core, Step) and type(core) is not ServiceStep:
-                yield core
+                steps += core._fresh_steps()
+            elif core._fresh and type(core) in _GROUPABLE:
+                steps.append(core)
+        return steps
 
-    def _place(self, around: Path) -> None:
+    def _place(self, around: Path, steps: list[Step[Any]]) -> None:
         """Give each leaf its path. `around` is that of this group's first leaf, so far."""
-        kinds = {step._kind for step in self._fresh_steps()}
+        kinds = {step._kind for step in steps}
         kind, size, index = kinds.pop() if len(kinds) == 1 else "mixed", self._leaves, 0
         for core in self._cores():
             path: Path = ((kind, size, index),)
@@ -185,7 +189,7 @@ class All(_Group):
                 core._path = path
                 index += 1
             elif isinstance(core, All):
-                core._place(path)
+                core._place(path, core._fresh_steps())
                 index += core._leaves
 
     def outlived_a_failure(self) -> bool:

@@ -104,9 +104,9 @@ class Operation(Generic[T_co]):
         if not order:
             order = self._run.settlements = self._run.settlements + 1
         self._order, self._value, self._error = order, value, error
-        listeners, self._listeners = self._listeners, []
-        for listener in listeners:
+        for listener in self._listeners:  # Nobody joins or leaves a settled operation.
             listener._notify(self)
+        self._listeners.clear()
 
     def _outcome(self) -> Any:
         if self._error is not None:
@@ -115,7 +115,7 @@ class Operation(Generic[T_co]):
         return self._value
 
     def _unlisten(self, listener: object) -> None:
-        if listener in self._listeners:
+        if not self._order and listener in self._listeners:
             self._listeners.remove(listener)
 
 

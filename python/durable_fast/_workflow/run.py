@@ -57,7 +57,8 @@ class Run(RunState):
 
         Events up to `seen_through` are known to have been handled by an earlier task.
         """
-        self._inside(self._fold, seen_through)
+        self.seen_through = seen_through
+        self._inside(self._fold)
         if self.fault is not None:
             raise self.fault
 
@@ -83,10 +84,10 @@ class Run(RunState):
         finally:
             self.current = None
 
-    def _fold(self, seen_through: float) -> None:
+    def _fold(self) -> None:
         was_over = self.over
         try:
-            self._feed_all(seen_through)
+            self._feed_all()
         except Unwind:
             pass
         except BaseException as error:
@@ -96,20 +97,17 @@ class Run(RunState):
         if self.fault is None and self.over and not was_over and not self.replaying:
             self._warn_of_loose_ends()
 
-    def _feed_all(self, seen_through: float) -> None:
+    def _feed_all(self) -> None:
         matcher, steps = self.matcher, self.steps
         if not self._begun:
             self._begun = True
-            self.replaying = seen_through > 0 or matcher.next_step > 1
+            self.replaying = self.seen_through > 0 or matcher.next_step > 1
             self.ready.append(self.fiber(self._main, self._context))
             self.drain()
             self._end_waits()
         while not self.over and (item := matcher.next_input()) is not None:
             kind, number, time, steps_ahead, subject, data = item
-            self.last_input = number
-            self.replaying = steps_ahead or number <= seen_through
-            if time is not None and time > self.now:
-                self.now = time
+            self.reach(number, time, steps_ahead)
             if kind < _SIGNAL:
                 if (step := steps.pop(subject, None)) is not None:
                     step._resolve(kind, data)
@@ -121,7 +119,8 @@ class Run(RunState):
                 self.messages.receive_update(subject, *data)
             elif time is None:
                 self.now = max(self.now, self.next_deadline() or 0)
-            self.drain()
+            if self.ready:
+                self.drain()
             if self.conditions or self.deadlines:
                 self._end_waits()
 

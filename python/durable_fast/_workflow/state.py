@@ -34,6 +34,8 @@ class RunState(Scheduler):
         """The latest time of an input fed, in microseconds since the Unix epoch."""
         self.last_input = 0
         """The event number of the last input fed."""
+        self.seen_through: float = 0
+        """Events up to this number are known to have been handled by an earlier task."""
         self.replaying = False
         self.settlements = 0
         """Counts settled operations, which gives races their order."""
@@ -58,6 +60,13 @@ class RunState(Scheduler):
 
     def __str__(self) -> str:
         return f"workflow {self.workflow_id!r} (run {self.run_id})"
+
+    def reach(self, number: int, time: int | None, steps_ahead: bool) -> None:
+        """Move on to the input that is event `number`."""
+        self.last_input = number
+        self.replaying = steps_ahead or number <= self.seen_through
+        if time is not None and time > self.now:
+            self.now = time
 
     def request(self, kind: str, detail: str | None, path: Path) -> tuple[int, bool]:
         try:

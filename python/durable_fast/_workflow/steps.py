@@ -1,7 +1,7 @@
 """Operations that take a step: activities, timers, children and service calls."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 
@@ -28,6 +28,12 @@ _FAILURE_TYPES = {
     "ChildRunTerminated": "WorkflowTerminated",
 }
 """For these the server gives a class of its own, or nothing."""
+
+
+def refuse_result(run: RunState, label: str, error: Exception) -> NoReturn:
+    """Fail the task, since code that went on without the recorded result would take other steps."""
+    error.args = (f"the recorded result of {label}: {error}",)
+    run.halt(error)
 
 
 class Step(Operation[T_co]):
@@ -77,8 +83,7 @@ class Step(Operation[T_co]):
             else:
                 value, error = self._read_report(data[0], msgspec.json.decode(data[1]))
         except Exception as unreadable:
-            unreadable.args = (f"the recorded result of {self._label()}: {unreadable}",)
-            self._run.halt(unreadable)
+            refuse_result(self._run, self._label(), unreadable)
         self._settle(value, error)
 
     def _read_report(self, event_type: str, report: Any) -> tuple[Any, Exception | None]:

@@ -1,6 +1,6 @@
 //! The matcher as a Python class. Calls return before any workflow code runs.
 
-use durable_fast_core::replay::{self, Error, GroupKind, InputKind, Level, Shape, StepKind};
+use durable_fast_core::replay::{self, Error, GroupKind, Input, InputKind, Level, Shape, StepKind};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
@@ -70,26 +70,12 @@ type Origin<'a> = (Option<&'a str>, Option<&'a str>, Option<&'a str>);
 #[derive(Default)]
 struct Matcher(replay::Matcher);
 
-#[pymethods]
 impl Matcher {
-    #[new]
-    fn new() -> Self {
-        Self::default()
-    }
-
-    #[pyo3(signature = (document, /))]
-    fn read(&mut self, py: Python<'_>, document: &[u8]) -> PyResult<()> {
-        self.0.read(document).map_err(|error| raise(py, error))
-    }
-
-    fn next_input<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
-        let Some(input) = self.0.next_input() else {
-            return Ok(None);
-        };
+    fn as_tuple<'py>(&self, py: Python<'py>, input: &Input) -> PyResult<Bound<'py, PyTuple>> {
         let (number, time) = (input.sequence, input.time);
         let known = self.0.requested() < self.0.recorded();
         let position = |step: &u64| self.0.position(*step);
-        let tuple = match &input.kind {
+        match &input.kind {
             InputKind::Completed { step, blob } => {
                 (0, number, time, known, position(step), blob.as_deref()).into_pyobject(py)
             }
@@ -108,8 +94,35 @@ impl Matcher {
                 (3, number, time, known, &**name, (&**id, blob.as_deref())).into_pyobject(py)
             }
             InputKind::Tick => (4, number, time, known, py.None(), py.None()).into_pyobject(py),
-        };
-        tuple.map(Some)
+        }
+    }
+}
+
+#[pymethods]
+impl Matcher {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    #[pyo3(signature = (document, /))]
+    fn read(&mut self, py: Python<'_>, document: &[u8]) -> PyResult<()> {
+        self.0.read(document).map_err(|error| raise(py, error))
+    }
+
+    fn next_input<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
+        let input = self.0.next_input();
+        input.map(|input| self.as_tuple(py, &input)).transpose()
+    }
+
+    #[pyo3(signature = (name, /))]
+    fn replay_activity<'py>(
+        &mut self,
+        py: Python<'py>,
+        name: &str,
+    ) -> PyResult<Option<Bound<'py, PyTuple>>> {
+        let input = self.0.replay_activity(name);
+        input.map(|input| self.as_tuple(py, &input)).transpose()
     }
 
     #[pyo3(signature = (kind, detail, path, /))]

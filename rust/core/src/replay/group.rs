@@ -1,12 +1,10 @@
 //! Parallel groups: where a leaf stands in each group around it.
 
-use std::borrow::Cow;
 use std::fmt;
 
-use serde::Deserialize;
-
 use super::Error;
-use super::event::Payload;
+use super::event::{GroupEntry, Payload};
+use super::json::Reader;
 
 const MAX_LEAVES: u32 = 1000;
 
@@ -74,80 +72,61 @@ impl fmt::Display for Level {
     }
 }
 
-#[derive(Deserialize)]
-struct Entry<'a> {
-    #[serde(borrow, rename = "parallel_group_id")]
-    id: Cow<'a, str>,
-    #[serde(borrow, rename = "parallel_group_kind")]
-    kind: Cow<'a, str>,
-    #[serde(rename = "parallel_group_base_sequence")]
-    base: u64,
-    #[serde(rename = "parallel_group_size")]
-    size: u32,
-    #[serde(rename = "parallel_group_index")]
-    index: u32,
-}
-
-impl Entry<'_> {
-    fn level(&self, step: u64) -> Option<Level> {
-        let kind = GroupKind::parse(&self.kind)?;
-        let numbers = self.id.strip_prefix(kind.prefix())?.strip_prefix(':')?;
-        let (base, size) = numbers.split_once(':')?;
-        let sound = base.parse() == Ok(self.base)
-            && size.parse() == Ok(self.size)
-            && self.base > 0
-            && self.index < self.size
-            && self.size <= MAX_LEAVES
-            && self.base.checked_add(self.index.into()) == Some(step);
-        sound.then_some(Level {
-            kind,
-            size: self.size,
-            index: self.index,
-        })
-    }
+/// The level that five group fields describe, if they fit each other and the step.
+fn level(entry: &GroupEntry, step: u64) -> Option<Level> {
+    let kind = GroupKind::parse(&entry.parallel_group_kind.text()?)?;
+    let base: u64 = entry.parallel_group_base_sequence.number()?;
+    let size: u32 = entry.parallel_group_size.number()?;
+    let index: u32 = entry.parallel_group_index.number()?;
+    let id = entry.parallel_group_id.text()?;
+    let numbers = id.strip_prefix(kind.prefix())?.strip_prefix(':')?;
+    let numbers = numbers.strip_prefix(entry.parallel_group_base_sequence.json()?)?;
+    let sound = numbers.strip_prefix(':') == entry.parallel_group_size.json()
+        && base > 0
+        && index < size
+        && size <= MAX_LEAVES
+        && base.checked_add(index.into()) == Some(step);
+    sound.then_some(Level { kind, size, index })
 }
 
 /// The checked path of an event at `step`, outermost group first; empty if it has none.
 pub(super) fn recorded_path(payload: &Payload, step: u64) -> Result<Vec<Level>, Error> {
-    let any_own = (payload.parallel_group_id)
-        .or(payload.parallel_group_kind)
-        .or(payload.parallel_group_base_sequence)
-        .or(payload.parallel_group_size)
-        .or(payload.parallel_group_index);
-    let listed = payload.parallel_group_path.json().filter(|&it| it != "[]");
-    if any_own.json().is_none() && listed.is_none() {
-        return Ok(Vec::new());
-    }
-    let read = || {
-        let own = match any_own.json() {
-            Some(_) => Some(own_entry(payload)?.level(step)?),
-            None => None,
-        };
-        let Some(listed) = listed else {
-            return Some(vec![own?]);
-        };
-        let entries: Vec<Entry> = serde_json::from_str(listed).ok()?;
-        let path: Vec<Level> = entries
-            .iter()
-            .map(|entry| entry.level(step))
-            .collect::<Option<_>>()?;
-        let nested = path.is_sorted_by(|outer, inner| outer.contains(*inner));
-        (nested && own.is_none_or(|own| path.last() == Some(&own))).then_some(path)
-    };
-    read().ok_or_else(|| {
+    let invalid = || {
         let what = "group fields whose id, kind, bounds or path do not fit the step";
         Error::corrupt("parallel_group_metadata_invalid", step, what)
-    })
-}
-
-fn own_entry<'a>(payload: &Payload<'a>) -> Option<Entry<'a>> {
-    Some(Entry {
-        id: payload.parallel_group_id.text()?,
-        kind: payload.parallel_group_kind.text()?,
-        base: payload.parallel_group_base_sequence.number()?,
-        size: payload.parallel_group_size.number()?,
-        index: payload.parallel_group_index.number()?,
-    })
+    };
+    let mut path = Vec::new();
+    if let Some(listed) = payload.parallel_group_path.json() {
+        let read = Reader::new(listed).items(|reader| {
+            let mut entry = GroupEntry::default();
+            entry.read(reader)?;
+            path.push(level(&entry, step).ok_or_else(invalid)?);
+            Ok(())
+        });
+        if read.is_err() || !path.is_sorted_by(|outer, inner| outer.contains(*inner)) {
+            return Err(invalid());
+        }
+    }
+    let own = GroupEntry {
+        parallel_group_id: payload.parallel_group_id,
+        parallel_group_kind: payload.parallel_group_kind,
+        parallel_group_base_sequence: payload.parallel_group_base_sequence,
+        parallel_group_size: payload.parallel_group_size,
+        parallel_group_index: payload.parallel_group_index,
+    };
+    let any_own = (own.parallel_group_id)
+        .or(own.parallel_group_kind)
+        .or(own.parallel_group_base_sequence)
+        .or(own.parallel_group_size)
+        .or(own.parallel_group_index);
+    if any_own.json().is_some() {
+        match (level(&own, step), path.last()) {
+            (Some(own), None) => path.push(own),
+            (Some(own), Some(&last)) if own == last => {}
+            _ => return Err(invalid()),
+        }
+    }
+    Ok(path)
 }
 
 /// A group of one leaf only fences its command, so it matches a step in no group.

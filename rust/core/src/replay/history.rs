@@ -3,11 +3,10 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use serde::Deserialize;
-
 use super::Error;
-use super::event::{self, Event, Field, Payload};
+use super::event::{self, Event, Payload};
 use super::group::{GroupKind, Level, recorded_path, significant};
+use super::json::Field;
 use super::step::{Shape, State, Step, StepKind, Value};
 
 /// An event that tells the workflow something.
@@ -123,12 +122,15 @@ impl History {
         use State::{Failed, Open, Succeeded};
         use StepKind::{Activity, Child, Service, Timer};
 
-        let sequence = event.sequence.unwrap_or(self.last_event.saturating_add(1));
+        let sequence = event
+            .sequence
+            .number()
+            .unwrap_or(self.last_event.saturating_add(1));
         if sequence <= self.last_event {
             return Ok(());
         }
         self.last_event = sequence;
-        let Some(name) = event.event_type.or(event.r#type).text() else {
+        let Some(name) = event.event_type.text() else {
             return Err(Error::Malformed(format!("event {sequence} has no type")));
         };
         let payload = &event.payload;
@@ -208,10 +210,11 @@ impl History {
 
     fn add_start(&mut self, event: &Event) -> Result<(), Error> {
         let payload = &event.payload;
-        self.origin.time = event.recorded_at.or(event.timestamp).time()?;
+        self.origin.time = event.recorded_at.time()?;
         let declared = payload.declared_signals.json();
         self.origin.declares_signals = declared.is_some_and(|names| names.contains('"'));
-        let input = payload.arguments.or(command_payload(payload));
+        // The reference server keeps a run's input only in its copy of the start command.
+        let input = payload.arguments.or(payload.command.member("payload"));
         self.note_origin(payload.workflow_instance_id, payload.workflow_run_id, input)
     }
 
@@ -350,7 +353,7 @@ impl History {
         if !self.stopped {
             self.inputs.push_back(Input {
                 sequence: self.last_event,
-                time: event.recorded_at.or(event.timestamp).time()?,
+                time: event.recorded_at.time()?,
                 kind,
             });
         }
@@ -393,17 +396,4 @@ fn detail<'a>(kind: StepKind, payload: &Payload<'a>) -> Option<Cow<'a, str>> {
         }
         StepKind::SideEffect | StepKind::SearchAttributes | StepKind::Memo => None,
     }
-}
-
-/// The reference server's history keeps a run's input only in a copy of the start command.
-fn command_payload<'a>(payload: &Payload<'a>) -> Field<'a> {
-    #[derive(Deserialize)]
-    struct Command<'a> {
-        #[serde(borrow)]
-        payload: Field<'a>,
-    }
-
-    let command = payload.command.json();
-    let command = command.and_then(|json| serde_json::from_str::<Command>(json).ok());
-    command.map(|command| command.payload).unwrap_or_default()
 }

@@ -92,6 +92,19 @@ impl Matcher {
         Ok(self.take())
     }
 
+    /// If the next step is this lone activity and the next input is its success, take both.
+    pub fn replay_activity(&mut self, name: &str) -> Option<Input> {
+        let step = self.next_step()?;
+        let InputKind::Completed { step: settled, .. } = self.history.inputs.front()?.kind else {
+            return None;
+        };
+        if settled != step.number || step.check(&lone(StepKind::Activity, Some(name))).is_err() {
+            return None;
+        }
+        self.take();
+        self.next_input()
+    }
+
     /// Take the next position for a side effect and give its blob, if history holds one there.
     /// If it holds no further step, nothing is taken: run the function, then `add_side_effect`.
     pub fn replay_side_effect(&mut self) -> Result<Option<Option<&str>>, Error> {

@@ -7,6 +7,7 @@ mod error;
 mod event;
 mod group;
 mod history;
+mod json;
 mod matcher;
 mod step;
 
