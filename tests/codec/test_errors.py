@@ -85,7 +85,7 @@ def test_bad_base64_is_located():
         '{"type": "record"}',
         '{"type": "record", "name": "9", "fields": []}',
         '{"type": "enum", "name": "a.", "aliases": ["!"], "symbols": []}',
-        '{"type": "enum", "name": "E", "aliases": ["!"], "symbols": ["A"]}',
+        '{"type": "fixed", "name": "F", "size": 18446744073709551615}',
         "[" * 100_000,
     ],
     ids=lambda schema: schema[:60],

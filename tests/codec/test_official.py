@@ -4,11 +4,13 @@ import base64
 import collections
 import decimal
 import enum
+import json
 import random
 import re
 
 import pytest
 from durable_workflow import _avro as official
+from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from durable_fast import codec
 from durable_fast.errors import CodecError
@@ -171,3 +173,24 @@ def test_bad_blobs_are_refused_with_the_same_code_and_key_words(blob, words):
         official.decode(blob)
     with pytest.raises(ValueError, match=f"^{code_of(theirs.value)}: .*{words}"):
         codec.decode(blob)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "int", "logicalType": "date"},
+        {"type": "bytes", "logicalType": "decimal", "precision": 4, "scale": 2},
+        {"type": "fixed", "name": "a.F", "size": 16, "logicalType": "uuid"},
+        {"type": "map", "values": {"type": "array", "items": "int", "name": 3}, "size": "big"},
+        ["null", {"type": "enum", "name": "E", "symbols": ["A"], "default": "A"}],
+        {
+            "type": "record",
+            "name": "R",
+            "namespace": "n",
+            "fields": [{"name": "next", "type": ["null", "R"], "default": None, "items": 1.5}],
+        },
+    ],
+)
+def test_fingerprints_ignore_the_same_attributes_as_the_official_sdks_avro_library(schema):
+    expected = fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO")
+    assert codec.fingerprint(json.dumps(schema)) == expected
