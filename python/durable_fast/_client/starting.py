@@ -72,9 +72,9 @@ class Start:
             "workflow_id": id,
             "workflow_type": self.definition.name,
             "task_queue": names.DEFAULT_NAME,
-            "input": envelope(self.definition.dump_arguments(args)),
             "duplicate_policy": _POLICIES[if_exists],
             **run_fields(options),
+            "input": envelope(self.definition.dump_arguments(args)),
         }
 
     def send(self, connection: Connection) -> str | None:

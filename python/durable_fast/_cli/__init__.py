@@ -1,0 +1,46 @@
+"""The `durable-fast` command, and its exit code for each way of failing."""
+
+import io
+import sys
+from typing import NoReturn
+
+import click
+
+from .. import errors
+from .._terminal import harmless_lines
+from .app import cli
+
+_FAILED, _TIMED_OUT, _UNREACHABLE, _INTERRUPTED = 1, 3, 4, 130
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        sys.exit(cli.main(prog_name="durable-fast", standalone_mode=False))
+    except click.ClickException as error:
+        text = io.StringIO()
+        error.show(text)
+        _exit(error.exit_code, text.getvalue().rstrip())
+    except click.Abort:
+        _exit(_INTERRUPTED, "Interrupted.")
+    except errors.DeadlineExceeded as error:
+        _exit(_TIMED_OUT, f"Error: {error}")
+    except errors.TransportError as error:
+        _exit(_UNREACHABLE, f"Error: {error}")
+    except errors.DurableError as error:
+        _exit(_FAILED, f"Error: {_explain(error)}")
+
+
+def _exit(code: int, message: str) -> NoReturn:
+    click.echo(harmless_lines(message), err=True)
+    sys.exit(code)
+
+
+def _explain(error: errors.DurableError) -> str:
+    if isinstance(error, errors.ServerError) and error.status in (401, 403):
+        return f"{error} Check --token or DURABLE_FAST_TOKEN."
+    if not isinstance(error, errors._Failure):
+        return str(error)
+    return ": ".join(filter(None, dict.fromkeys((type(error).__name__, error.type, error.message))))

@@ -1,0 +1,92 @@
+"""The options that every command shares, before or after its name, and the client they give."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+import click
+
+from .._client import Client
+from .._protocol import names
+from ..errors import DurableError, TransportError
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+_SETTINGS = {
+    "url": "sqlite:///app.db, postgresql://..., http(s)://... or temporal://...",
+    "namespace": "The namespace, if not the default one.",
+    "token": "The bearer token.",
+    "worker_token": "The token for workers, if it differs.",
+}
+_MAY_CREATE = ("worker", "start", "create")
+_META_KEY = "durable_fast.settings"
+
+
+def _remember(ctx: click.Context, option: click.Parameter, value: Any) -> None:
+    settings = ctx.meta.setdefault(_META_KEY, {})
+    typed = ctx.get_parameter_source(option.name or "") is click.core.ParameterSource.COMMANDLINE
+    if typed or option.name not in settings:
+        settings[option.name] = value
+
+
+def shared_options(command: _F) -> _F:
+    command = click.option(
+        "--json", is_flag=True, expose_value=False, callback=_remember, help="Print JSON."
+    )(command)
+    for name, help in reversed(_SETTINGS.items()):
+        command = click.option(
+            f"--{name.replace('_', '-')}",
+            envvar=f"DURABLE_FAST_{name.upper()}",
+            show_envvar=True,
+            expose_value=False,
+            callback=_remember,
+            help=help,
+        )(command)
+    return command
+
+
+def setting(name: str) -> Any:
+    return click.get_current_context().meta[_META_KEY][name]
+
+
+def required_url() -> str:
+    url: str | None = setting("url")
+    if not url:
+        raise click.UsageError("name the backend with --url or DURABLE_FAST_URL")
+    return url
+
+
+def connect() -> Client:
+    """The client for the running command. It is closed when the command ends."""
+    ctx, url = click.get_current_context(), required_url()
+    if url.startswith("sqlite:///") and ctx.command.name not in _MAY_CREATE:
+        path = unquote(url.removeprefix("sqlite:///").partition("?")[0])
+        if not os.path.exists(path):  # A slip would otherwise look like an empty backend.
+            raise TransportError(f"there is no database at {os.path.abspath(path)}")
+    try:
+        client = Client(
+            url,
+            namespace=setting("namespace") or names.DEFAULT_NAME,
+            token=setting("token"),
+            worker_token=setting("worker_token"),
+        )
+    except ValueError as error:
+        raise click.UsageError(str(error)) from error
+    return ctx.with_resource(client)
+
+
+def with_client(function: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the shared options, and the client as its first argument."""
+
+    @functools.wraps(function)
+    def run(**options: Any) -> None:
+        try:
+            function(connect(), **options)
+        except ValueError as error:  # How the client refuses a bad id, name or duration.
+            if isinstance(error, DurableError):
+                raise
+            raise click.UsageError(str(error)) from error
+
+    return shared_options(run)

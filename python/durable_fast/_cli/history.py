@@ -1,0 +1,168 @@
+"""`describe`, `history` and `decode`: what a run has done, and what it waits for."""
+
+import re
+import sys
+from collections.abc import Callable
+from typing import BinaryIO
+
+import click
+import msgspec
+
+from .. import _core
+from .._client import Client, WorkflowDescription
+from .._protocol.routes import Route
+from ..errors import ServerError, Unsupported
+from .backend import shared_options, with_client
+from .output import compact, facts, show, show_value, table
+from .timeline import OPEN, Entry, decoded, timeline
+from .workflows import workflow_id
+
+_VALUE_WIDTH = 48
+_WAITS_SHOWN = 10
+
+
+@click.command()
+@workflow_id
+@with_client
+def describe(client: Client, id: str, run_id: str | None) -> None:
+    """Show a run, and what it waits for or why it is blocked."""
+    run = client.handle(id, run_id=run_id).describe()
+    completed = run.closed_reason == "completed"
+    told = completed or run.wait_reason
+    entries = [] if told else timeline(client.handle(id, run_id=run.run_id).history())
+    blocked = None if run.is_closed else _why_blocked(client, run)
+    waits = [] if run.is_closed or blocked else _waits(run, entries)
+    failure = next((each.error for each in reversed(entries) if each.kind == "workflow"), None)
+    arguments, result = (decoded(run.raw.get(f"{key}_envelope")) for key in ("input", "output"))
+    more = [f"and {len(waits) - _WAITS_SHOWN} more"] if len(waits) > _WAITS_SHOWN else []
+    found = {"blocked": blocked, "waiting_for": waits, "failure": failure}
+    shown = {
+        "Workflow": run.workflow_id,
+        "Type": run.workflow_type,
+        "Run": run.run_id,
+        "Queue": run.task_queue,
+        "Status": "blocked" if blocked else run.closed_reason or run.status,
+        "Blocked by": blocked
+        and f"{blocked}\nDeploy corrected code, then: durable-fast repair {id}",
+        "Waiting for": "\n".join(waits[:_WAITS_SHOWN] + more),
+        "Failure": failure,
+        "Started": run.started_at,
+        "Closed": run.closed_at,
+        "Arguments": arguments,
+        "Result": compact(result) if completed else None,
+        "Memo": run.memo,
+        "Attributes": run.search_attributes,
+    }
+    show({**run.raw, "input": arguments, "output": result, **found}, facts(shown))
+
+
+def _why_blocked(client: Client, run: WorkflowDescription) -> str | None:
+    if "blocked" in (run.wait_kind or ""):
+        return run.wait_reason or run.wait_kind
+    try:  # A Durable Workflow server tells only its diagnostics.
+        report = client._connection.call(Route.DIAGNOSE, run.workflow_id)
+    except (Unsupported, ServerError):
+        return None
+    execution = report.get("execution") or {}
+    blocked = "blocked" in (execution.get("liveness_state") or "")
+    return execution.get("liveness_reason") if blocked else None
+
+
+def _waits(run: WorkflowDescription, entries: list[Entry]) -> list[str]:
+    if run.wait_reason:
+        return run.wait_reason.removeprefix("Waiting for ").split("; ")
+    waits = [_wait(each) for each in entries if each.status in OPEN]
+    if run.status == "pending":
+        waits.insert(0, f"a worker for {run.workflow_type} on queue {run.task_queue}")
+    return waits or ["a signal or an update" if run.status == "waiting" else "its worker"]
+
+
+def _wait(entry: Entry) -> str:
+    if entry.kind == "timer":
+        return f"timer of {entry.name}, due at {entry.due_at}"
+    state = "no worker has taken it yet" if entry.status == "scheduled" else entry.status
+    if entry.status == "retrying":
+        state = f"attempt {entry.attempts} failed ({entry.error}), next at {entry.due_at}"
+    elif entry.attempts:
+        state += f", attempt {entry.attempts}"
+    return f"{entry.kind} {entry.name}: {state}"
+
+
+@click.command()
+@workflow_id
+@click.option("--full", is_flag=True, help="Do not shorten values.")
+@click.option("--events", is_flag=True, help="Print the raw events as JSON.")
+@click.option(
+    "--export",
+    type=click.File("wb", lazy=True),
+    help="Write a bundle for `replay` to this file, or to standard output for -.",
+)
+@with_client
+def history(
+    client: Client, id: str, run_id: str | None, full: bool, events: bool, export: BinaryIO | None
+) -> None:
+    """Show a run's steps, with durations, attempts and values, or export it."""
+    run = client.handle(id, run_id=run_id).describe()
+    handle = client.handle(id, run_id=run.run_id)
+    if export is not None:
+        bundle = handle.export_history()
+        if export.isatty():
+            show_value(msgspec.json.decode(bundle))
+        else:
+            export.write(bundle)
+    elif events:
+        show_value(handle.history())
+    else:
+        entries = timeline(handle.history(), run.raw.get("input_envelope"))
+        cut = str if full else _shortened
+        head = "STEP", "TIME", "KIND", "NAME", "STATUS", "TOOK", "TRIES", "ARGUMENTS", "OUTCOME"
+        rows = [head, *(_row(entry, cut) for entry in entries)]
+        show(msgspec.to_builtins(entries, builtin_types=(bytes,)), table(rows))
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _VALUE_WIDTH else f"{text[: _VALUE_WIDTH - 3]}..."
+
+
+def _row(entry: Entry, cut: Callable[[str], str]) -> tuple[object, ...]:
+    arguments, result = (
+        "" if value is msgspec.UNSET else compact(value)
+        for value in (entry.arguments, entry.result)
+    )
+    return (
+        entry.step,
+        entry.started_at,
+        entry.kind,
+        entry.name,
+        entry.status,
+        None if entry.seconds is None else _span(entry.seconds),
+        entry.attempts,
+        cut(arguments),
+        cut(entry.error or result),
+    )
+
+
+def _span(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
+        if seconds >= size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds * 1000:.0f} ms"
+
+
+@click.command()
+@click.argument("text", default="-")
+@shared_options
+def decode(text: str) -> None:
+    """Print the value of each payload blob in TEXT, or on standard input.
+
+    TEXT may be a blob, an envelope or a whole line of a log.
+    """
+    if text == "-":
+        text = sys.stdin.buffer.read().decode(errors="replace")
+    text = text.replace("\\/", "/")  # As PHP writes JSON.
+    # Base64 of the frame's marker. Without one, the codec says what is wrong with the text.
+    for blob in re.findall(r"ww[EFGH][A-Za-z0-9+/]{10,}=*", text) or [text.strip()]:
+        show_value(_core.decode(blob))
+
+
+COMMANDS = describe, history, decode

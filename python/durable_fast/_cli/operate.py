@@ -1,0 +1,89 @@
+"""The commands that keep things running: `worker`, `serve` and `prune`."""
+
+import click
+
+from .._client import Client
+from .._discovery import worker_for
+from .._protocol import names
+from .._terminal import start_logging
+from .backend import connect, required_url, setting, shared_options, with_client
+from .inputs import definitions_in
+from .output import facts, show
+
+_log_level = click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    default="info",
+    show_default=True,
+)
+
+
+@click.command()
+@click.argument("modules", metavar="MODULE...", nargs=-1, required=True)
+@click.option("--task-queue", "--queue", default=names.DEFAULT_NAME, show_default=True)
+@click.option("--concurrency", type=click.IntRange(1), help="How many activities may run at once.")
+@click.option("--role", type=click.Choice(["workflow", "activity"]), help="Run only these.")
+@_log_level
+@shared_options
+def worker(
+    modules: tuple[str, ...],
+    task_queue: str,
+    concurrency: int | None,
+    role: str | None,
+    log_level: str,
+) -> None:
+    """Run the workflows and activities in the modules, until SIGINT or SIGTERM.
+
+    A module is named as for `import`, or by its path.
+    """
+    client = connect()
+    found = definitions_in(modules)
+    start_logging(log_level)
+    try:
+        ready = worker_for(client, found, task_queue, role, concurrency)
+    except (TypeError, ValueError) as error:
+        raise click.ClickException(str(error)) from error
+    ready.run()
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any other needs a token.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8080, show_default=True)
+@click.option(
+    "--operator-token",
+    envvar="DURABLE_FAST_OPERATOR_TOKEN",
+    show_envvar=True,
+    help="A token that can steer workflows, but not poll or administer.",
+)
+@_log_level
+@shared_options
+def serve(host: str, port: int, operator_token: str | None, log_level: str) -> None:
+    """Serve the embedded engine at --url over HTTP, to any Durable Workflow SDK."""
+    url = required_url()
+    start_logging(log_level)
+    try:
+        from .._server import serve
+
+        serve(
+            url,
+            host=host,
+            port=port,
+            token=setting("token"),
+            worker_token=setting("worker_token"),
+            operator_token=operator_token,
+        )
+    except (ImportError, OSError) as error:
+        raise click.ClickException(str(error)) from error
+    except ValueError as error:
+        raise click.UsageError(str(error)) from error
+
+
+@click.command()
+@with_client
+def prune(client: Client) -> None:
+    """Delete closed runs that are past their namespace's retention, on the embedded engine."""
+    answer = client.namespaces.prune()
+    show(answer, facts(answer))
+
+
+COMMANDS = worker, serve, prune

@@ -1,0 +1,181 @@
+"""The commands that start, list and steer workflows."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import click
+
+from .._client import Client
+from .backend import with_client
+from .inputs import TAKES_JSON, duration, json_arguments, run_options
+from .output import note, show, show_value, table
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_T = TypeVar("_T")
+
+PAGE_SIZE = 200
+
+limit_option = click.option(
+    "--limit", type=click.IntRange(0), default=100, show_default=True, help="0 for no limit."
+)
+_timeout = click.option(
+    "--timeout", type=duration, help="Stop waiting after this long, such as 30s or 5m."
+)
+_request_id = click.option("--request-id", help="A repeat with the same id takes effect once.")
+_reason = click.option("--reason", help="Kept in the run's history.")
+
+
+def workflow_id(command: _F) -> _F:
+    run_id = click.option("--run-id", help="That run, rather than the current one.")
+    return click.argument("id")(run_id(command))
+
+
+def limited(items: Iterable[_T], limit: int) -> list[_T]:
+    taken = list(itertools.islice(items, limit + 1 if limit else None))
+    if limit and len(taken) > limit:
+        note(f"Only the first {limit} are shown. --limit 0 shows all.")
+        del taken[limit:]
+    return taken
+
+
+def _done(id: str, outcome: str) -> None:
+    show({"workflow_id": id, "outcome": outcome}, [f"{id}: {outcome.replace('_', ' ')}"])
+
+
+@click.command(context_settings=TAKES_JSON)
+@click.argument("workflow")
+@json_arguments
+@click.option("--id", help="The workflow's id. One is made up if absent.")
+@click.option("--if-exists", type=click.Choice(["fail", "use_existing"]), default="fail")
+@run_options
+@click.option("--wait", is_flag=True, help="Wait for the result, and print it.")
+@_timeout
+@with_client
+def start(
+    client: Client,
+    workflow: str,
+    args: tuple[Any, ...],
+    wait: bool,
+    timeout: float | None,
+    **options: Any,
+) -> None:
+    """Start a workflow, and print its id. Each of ARGS is JSON, or @FILE."""
+    if timeout is not None and not wait:
+        raise click.UsageError("--timeout limits --wait; the workflow's limit is --run-timeout")
+    handle = client.start(workflow, *args, **options)
+    if wait:
+        note(f"Started {handle.id}")
+        show_value(handle.result(timeout))
+    else:
+        show({"workflow_id": handle.id, "run_id": handle.run_id}, [handle.id])
+
+
+@click.command()
+@workflow_id
+@_timeout
+@with_client
+def result(client: Client, id: str, run_id: str | None, timeout: float | None) -> None:
+    """Wait for a workflow to close, and print its result."""
+    show_value(client.handle(id, run_id=run_id).result(timeout))
+
+
+@click.command("list")
+@click.option("--type", "workflow_type", help="Only this workflow type.")
+@click.option("--status", type=click.Choice(["running", "completed", "failed"]))
+@click.option("--query", help="Part of an id, or a filter such as \"Region = 'eu'\".")
+@limit_option
+@with_client
+def list_runs(client: Client, limit: int, **filters: Any) -> None:
+    """List runs, newest first."""
+    runs = limited(client.list_workflows(**filters, page_size=PAGE_SIZE), limit)
+    rows = [
+        (
+            run.workflow_id,
+            run.workflow_type,
+            run.closed_reason or run.status,
+            run.task_queue,
+            run.started_at,
+            run.closed_at,
+        )
+        for run in runs
+    ]
+    head = "ID", "TYPE", "STATUS", "QUEUE", "STARTED", "CLOSED"
+    show([run.raw for run in runs], table([head, *rows]))
+
+
+@click.command(context_settings=TAKES_JSON)
+@workflow_id
+@click.argument("name")
+@json_arguments
+@_request_id
+@with_client
+def signal(
+    client: Client,
+    id: str,
+    run_id: str | None,
+    name: str,
+    args: tuple[Any, ...],
+    request_id: str | None,
+) -> None:
+    """Send a signal. Each of ARGS is JSON, or @FILE."""
+    client.handle(id, run_id=run_id).signal(name, *args, request_id=request_id)
+    _done(id, "signal_received")
+
+
+@click.command(context_settings=TAKES_JSON)
+@workflow_id
+@click.argument("name")
+@json_arguments
+@with_client
+def query(client: Client, id: str, run_id: str | None, name: str, args: tuple[Any, ...]) -> None:
+    """Print the answer to a query. Each of ARGS is JSON, or @FILE."""
+    show_value(client.handle(id, run_id=run_id).query(name, *args))
+
+
+@click.command(context_settings=TAKES_JSON)
+@workflow_id
+@click.argument("name")
+@json_arguments
+@_request_id
+@click.option("--timeout", type=duration, default="30s", show_default=True)
+@with_client
+def update(
+    client: Client, id: str, run_id: str | None, name: str, args: tuple[Any, ...], **options: Any
+) -> None:
+    """Run an update, and print its value. Each of ARGS is JSON, or @FILE."""
+    show_value(client.handle(id, run_id=run_id).update(name, *args, **options))
+
+
+@click.command()
+@workflow_id
+@_reason
+@click.option("--graceful", is_flag=True, help="Ask the workflow to stop, so that it cleans up.")
+@with_client
+def cancel(client: Client, id: str, run_id: str | None, reason: str | None, graceful: bool) -> None:
+    """Close a run as cancelled. Without --graceful, no more of its code runs."""
+    handle = client.handle(id, run_id=run_id)
+    (handle.request_cancellation if graceful else handle.cancel)(reason)
+    _done(id, "cancellation_requested" if graceful else "cancelled")
+
+
+@click.command()
+@workflow_id
+@_reason
+@with_client
+def terminate(client: Client, id: str, run_id: str | None, reason: str | None) -> None:
+    """Close a run as terminated. No more of its code runs."""
+    client.handle(id, run_id=run_id).terminate(reason)
+    _done(id, "terminated")
+
+
+@click.command()
+@workflow_id
+@with_client
+def repair(client: Client, id: str, run_id: str | None) -> None:
+    """Try a blocked run again, once its code is corrected."""
+    needed = client.handle(id, run_id=run_id).repair()
+    _done(id, "repair_dispatched" if needed else "repair_not_needed")
+
+
+COMMANDS = start, result, list_runs, signal, query, update, cancel, terminate, repair

@@ -1,0 +1,82 @@
+"""The project's client, and starting a workflow once a transaction has committed."""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVarTuple, Unpack, overload
+
+from django.db import connections, transaction
+
+from ..._client import AsyncClient, Client
+from ..._client.starting import Start, StartOptions
+from ..._definitions import Name, Runs
+from ..._protocol.messages import Request
+from ._settings import Settings, read_settings
+
+_Ts = TypeVarTuple("_Ts")
+
+_lock = threading.Lock()
+_clients: dict[Settings, AsyncClient] = {}
+"""By settings, which change under tests: the database is renamed, or they are overridden."""
+
+
+class _OutsideTransactions:
+    """SQLite has one writer, so a request from inside a transaction would wait for itself.
+
+    It is an `Auth` because that sees each request, on the thread that sends it.
+    """
+
+    def __init__(self, alias: str) -> None:
+        self._alias = alias
+
+    def headers(self, request: Request) -> Mapping[str, str]:
+        if request.method != "GET" and connections[self._alias].in_atomic_block:
+            raise transaction.TransactionManagementError(
+                "workflows are kept in the SQLite file that this atomic block is using: call"
+                " start_on_commit(), or pass this call to transaction.on_commit()"
+            )
+        return {}
+
+
+def get_async_client() -> AsyncClient:
+    """The project's client for async views, on the same connections as `get_client()`."""
+    settings = read_settings()
+    with _lock:
+        if settings not in _clients:
+            shared = settings.shared_sqlite
+            _clients[settings] = AsyncClient(
+                settings.url,
+                namespace=settings.namespace,
+                token=settings.token,
+                worker_token=settings.worker_token,
+                auth=_OutsideTransactions(shared) if shared else None,
+            )
+        return _clients[settings]
+
+
+def get_client() -> Client:
+    """The project's client, which all its threads share. Do not close it."""
+    return get_async_client()._blocking
+
+
+@overload
+def start_on_commit(
+    workflow: Callable[[Any, *_Ts], object] | Callable[[], Runs[*_Ts, object]],
+    /,
+    *args: *_Ts,
+    using: str | None = None,
+    **options: Unpack[StartOptions],
+) -> str: ...
+@overload
+def start_on_commit(
+    workflow: Name, /, *args: object, using: str | None = None, **options: Unpack[StartOptions]
+) -> str: ...
+def start_on_commit(workflow: Any, /, *args: *_Ts, using: str | None = None, **options: Any) -> str:
+    """Start a workflow once the transaction on database `using` commits, and give its id.
+
+    Outside a transaction it starts at once. Arguments are checked and encoded now, so a
+    mistake in them still rolls the transaction back.
+    """
+    start = Start(workflow, args, **options)
+    connection = get_client()._connection
+    transaction.on_commit(lambda: start.send(connection), using=using)
+    return start.id

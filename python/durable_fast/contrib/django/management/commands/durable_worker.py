@@ -1,0 +1,64 @@
+"""`manage.py durable_worker`."""
+
+import contextlib
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+from django import db
+from django.apps import apps
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.utils.module_loading import module_has_submodule
+
+from durable_fast._discovery import discover, worker_for
+from durable_fast._protocol import names
+from durable_fast._terminal import start_logging
+from durable_fast.contrib.django import get_client
+from durable_fast.errors import DurableError
+
+__all__ = ["Command"]
+
+_MODULES = ("workflows", "activities")
+_LOG_LEVELS = ("warning", "info", "debug", "debug")
+
+
+class Command(BaseCommand):
+    help = "Runs what the modules workflows and activities of the installed apps define."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("modules", nargs="*", help="Use these modules instead.")
+        parser.add_argument("--task-queue", "--queue", default=names.DEFAULT_NAME)
+        parser.add_argument("--concurrency", type=int, help="How many activities may run at once.")
+        parser.add_argument("--role", choices=["workflow", "activity"], help="Run only these.")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        modules = options["modules"] or [
+            f"{app.name}.{name}"
+            for app in apps.get_app_configs()
+            for name in _MODULES
+            if module_has_submodule(app.module, name)
+        ]
+        found = discover([importlib.import_module(name) for name in modules])
+        if not found.workflows and not found.activities:
+            searched = ", ".join(modules) or "any installed app's workflows.py or activities.py"
+            raise CommandError(f"found no @workflow or @activity in {searched}")
+        start_logging(_LOG_LEVELS[options["verbosity"]])
+        try:
+            worker = worker_for(
+                get_client(), found, options["task_queue"], options["role"], options["concurrency"]
+            )
+            worker._around_activity = _as_a_request
+            worker.run()
+        except (DurableError, ValueError) as error:
+            raise CommandError(str(error)) from error
+
+
+@contextlib.contextmanager
+def _as_a_request() -> Iterator[None]:
+    """Treat the thread's database connections as Django does around a request."""
+    db.reset_queries()
+    db.close_old_connections()
+    try:
+        yield
+    finally:
+        db.close_old_connections()
