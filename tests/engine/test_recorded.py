@@ -1,6 +1,7 @@
 """Requests recorded against a real server get the same statuses and reasons from our engine."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qsl, urlsplit
 
@@ -103,25 +104,20 @@ def test_statuses_and_reasons_match(connect, expire_leases, name):
 def test_calls_that_wait_for_a_worker_match(connect, name):
     """A call is recorded when it ends, after the task that it caused."""
     replay = Replay(connect("memory://"))
-    recorded = exchanges(name)
-    calls = (
-        each
-        for each in recorded
-        if "/query/" in each["request"]["path"] or "/update/" in each["request"]["path"]
-    )
+    wire, recorded = replay.wire, exchanges(name)
+    calls = [each for each in recorded if re.search("/(query|update)/", each["request"]["path"])]
+    pending = None
     with ThreadPoolExecutor() as pool:
-        pending, left_open = None, False
         for exchange in recorded:
             request, task = exchange["request"], exchange["response"]["body"].get("task") or {}
-            if "/query/" in request["path"] or "/update/" in request["path"]:
-                if pending is None:
-                    pending = pool.submit(replay.send, next(calls)["request"])
-                    left_open = True
-                replay.check(exchange, *pending.result())
+            if calls and exchange is calls[0]:
+                replay.check(calls.pop(0), *(pending.result() if pending else replay.send(request)))
                 pending = None
                 continue
-            caused = task.get("query_task_id") or task.get("workflow_update_id")
-            if caused and not left_open:
-                pending = pool.submit(replay.send, next(calls)["request"])
-                eventually(replay.wire.engine.busy)
+            if calls and (task.get("query_task_id") or task.get("workflow_update_id")):
+                pending = pool.submit(replay.send, calls[0]["request"])
+                eventually(wire.engine.busy)
             replay.check(exchange, *replay.send(request))
+            if "_update" in str((request.get("body") or {}).get("commands")):
+                # Unlike that server, ours lets the code test its open wait after an update.
+                wire.keep_waiting(wire.poll(worker="worker-1", task_queue=name))

@@ -49,10 +49,7 @@ def _fenced(tx: Tx, call: Call, fence: _Fence) -> tuple[Run, Step | None]:
     """The run, and the step if the caller's attempt is the one under way."""
     step_id = polling.task_key(call.params[0])
     run = tx.run(step_id >> SLOT_BITS)
-    if run is None or (run.namespace, f"{step_id}.{run.run_id}.a") != (
-        call.namespace,
-        call.params[0],
-    ):
+    if run is None or run.namespace != call.namespace or f".{run.run_id}." not in call.params[0]:
         raise Refusal(404, "task_not_found", "There is no such task.", **_ids(call, fence))
     execution_id, _, delivery = fence.activity_attempt_id.rpartition("-")
     if not execution_id.startswith(run.run_id):

@@ -76,7 +76,8 @@ def _next_update(run: Run) -> str | None:
 
 
 def activity_task_id(step: Step) -> str:
-    return f"{step.id}.{activities.of(step).run_id}.a"
+    activity = activities.of(step)
+    return f"{step.id}.{activity.run_id}.{activity.deliveries}.a"
 
 
 def extend_activity(tx: Tx, step: Step, worker: Worker) -> None:
