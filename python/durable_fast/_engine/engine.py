@@ -15,6 +15,7 @@ from .._protocol.routes import Route
 from ..errors import TransportError
 from . import (  # noqa: F401 - importing a feature registers it
     activity_tasks,
+    catalog,
     children,
     control,
     describe,

@@ -38,7 +38,8 @@ def check(tx: Tx, namespace: str, attributes: Json) -> None:
         hook(tx, namespace, attributes)
 
 
-def store(tx: Tx, run: Run, memo: Json, attributes: Json) -> None:
+def within_limits(memo: Json, attributes: Json) -> tuple[bytes, bytes]:
+    """Both as JSON, unless one is too large."""
     memo_json, attributes_json = encode(memo), encode(attributes)
     for kind, what, size, limit in (
         ("memo_size_bytes", "The memo's size in bytes", len(memo_json), MAX_MEMO_BYTES),
@@ -52,6 +53,13 @@ def store(tx: Tx, run: Run, memo: Json, attributes: Json) -> None:
     ):
         if size > limit:
             raise over_limit(kind, what, size, limit)
+    return memo_json, attributes_json
+
+
+def store(tx: Tx, run: Run, memo: Json, attributes: Json) -> None:
+    memo_json, attributes_json = within_limits(memo, attributes)
+    for hook in registry.ON_ATTRIBUTES_STORED:
+        hook(tx, run, attributes)
     tx.write(
         "INSERT INTO df_labels VALUES (?,?,?) ON CONFLICT (run)"
         " DO UPDATE SET memo = excluded.memo, search_attributes = excluded.search_attributes",

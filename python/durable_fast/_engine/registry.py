@@ -45,6 +45,8 @@ ON_QUERY_FINISHED: list[Callable[[Tx, Query], None]] = []
 """For a query with an origin, once it has a `result` or a `failure`."""
 CHECK_ATTRIBUTES: list[Callable[[Tx, str, Json], None]] = []
 """May refuse the search attributes that a run of a namespace is given; `None` deletes one."""
+ON_ATTRIBUTES_STORED: list[Callable[[Tx, Run, Json], None]] = []
+"""Given all of the run's search attributes. `run.labelled` says whether it had labels before."""
 
 
 def route(*routes: Route) -> Callable[[Handler], Handler]:

@@ -270,5 +270,6 @@ def delete(tx: Tx, key: int) -> None:
     tx.write("DELETE FROM df_journal WHERE id >= ? AND id <= ?", slots)
     tx.write("DELETE FROM df_steps WHERE id >= ? AND id <= ?", slots)
     tx.write("DELETE FROM df_labels WHERE run = ?", (key,))
+    tx.write("DELETE FROM df_attribute_values WHERE run = ?", (key,))
     tx.clear_alarm("run_timeout", str(key))
     tx.write("DELETE FROM df_runs WHERE id = ?", (key,))

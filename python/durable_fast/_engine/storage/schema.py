@@ -11,9 +11,9 @@ from .base import Session
 
 _FORMAT_1 = (
     """CREATE TABLE df_namespaces (
-        name {text} PRIMARY KEY, description {text}, retention_days {int},
+        name {text} PRIMARY KEY, description {text}, retention_days {int} NOT NULL,
         created_at {real} NOT NULL, updated_at {real} NOT NULL)""",
-    "INSERT INTO df_namespaces VALUES ('default', NULL, NULL, {now}, {now})",
+    "INSERT INTO df_namespaces VALUES ('default', NULL, 30, {now}, {now})",
     # `state` is the truth; the other columns repeat what has to be searched.
     """CREATE TABLE df_runs (
         id {serial}, namespace {text} NOT NULL, workflow_id {text} NOT NULL,
@@ -55,6 +55,34 @@ _FORMAT_1 = (
     """CREATE TABLE df_contracts (
         namespace {text} NOT NULL, task_queue {text} NOT NULL, workflow_type {text} NOT NULL,
         contract {blob} NOT NULL, PRIMARY KEY (namespace, task_queue, workflow_type))""",
+    "CREATE INDEX df_runs_by_close ON df_runs (closed_at, id)",
+    """CREATE TABLE df_attributes (
+        namespace {text} NOT NULL, name {text} NOT NULL, type {text} NOT NULL,
+        PRIMARY KEY (namespace, name))""",
+    # The search attributes of `df_labels` again, as text that sorts like the values.
+    """CREATE TABLE df_attribute_values (
+        run {int} NOT NULL, name {text} NOT NULL, value {text} NOT NULL,
+        PRIMARY KEY (name, value, run))""",
+    "CREATE INDEX df_attribute_values_by_run ON df_attribute_values (run)",
+    "CREATE TABLE df_secrets (name {text} PRIMARY KEY, secret {blob} NOT NULL)",
+    """CREATE TABLE df_schedules (
+        id {serial}, namespace {text} NOT NULL, schedule_id {text} NOT NULL, status {text},
+        created_at {real}, updated_at {real}, checksum {int}, state {blob},
+        UNIQUE (namespace, schedule_id))""",
+    "CREATE INDEX df_schedules_by_age ON df_schedules (namespace, created_at DESC, schedule_id)",
+    """CREATE TABLE df_schedule_events (
+        schedule {int} NOT NULL, sequence {int} NOT NULL, recorded_at {real} NOT NULL,
+        event {blob} NOT NULL, PRIMARY KEY (schedule, sequence))""",
+    # Endpoints, services and operations. `parent` is the names above, joined by slashes.
+    """CREATE TABLE df_catalog (
+        namespace {text} NOT NULL, parent {text} NOT NULL, name {text} NOT NULL,
+        state {blob} NOT NULL, PRIMARY KEY (namespace, parent, name))""",
+    """CREATE TABLE df_calls (
+        id {serial}, call_id {text} NOT NULL UNIQUE, namespace {text} NOT NULL,
+        operation {text} NOT NULL, idempotency {text} UNIQUE, awaits {text}, closed_at {real},
+        checksum {int}, state {blob})""",
+    "CREATE INDEX df_calls_by_awaited ON df_calls (awaits) WHERE awaits IS NOT NULL",
+    "CREATE INDEX df_calls_by_close ON df_calls (namespace, closed_at)",
 )
 
 MIGRATIONS = (_FORMAT_1,)
