@@ -15,6 +15,7 @@ _LOCAL_BIN = Path(__file__).resolve().parents[2] / ".servers" / "bin"
 # The server's defaults protect a large cluster: they batch timers by the second, allow one
 # continue-as-new a second, and spread a queue over partitions that one poller seldom visits.
 _SETTINGS = {
+    "frontend.enableCancelWorkerPollsOnShutdown": "true",
     "history.workflowIdReuseMinimalInterval": '"0s"',
     "history.timerProcessorMaxTimeShift": '"50ms"',
     "matching.numTaskqueueReadPartitions": "1",

@@ -42,6 +42,7 @@ from .payloads import (
 )
 from .rpc import Method, Rpc, is_missing
 from .workers import (
+    GOODBYE_SECONDS,
     HEARTBEAT_SECONDS,
     LEASE_SECONDS,
     Lease,
@@ -93,7 +94,8 @@ def first_delivery(
     if leased:
         attributes.heartbeat_timeout.seconds = LEASE_SECONDS
         attributes.retry_policy.non_retryable_error_types.append(_LEASE_TIMEOUT)
-    attributes.header.CopyFrom(notes.header(notes.ActivityNote(leased, policy.backoff_seconds)))
+    note = notes.ActivityNote(leased, policy.backoff_seconds, policy.non_retryable_error_types)
+    attributes.header.CopyFrom(notes.header(note))
     return attributes
 
 
@@ -178,19 +180,18 @@ class ActivityTasks:
             "task_queue": worker.queue,
             "payload_codec": "avro",
             "arguments": envelope(arguments_blob(task.input)),
-            "retry_policy": {
-                "non_retryable_error_types": list(task.retry_policy.non_retryable_error_types)
-            },
+            "retry_policy": {"non_retryable_error_types": lease.note.final_types},
             "deadlines": deadlines,
             "server_time": moment(micros(task.started_time)),
             "lease_owner": worker.id,
         }
 
     def hand_back(self, worker: Worker, task: PollActivityTaskQueueResponse, why: str) -> None:
-        """Return an activity that did not run. Its workflow schedules it again."""
+        """Return an activity that this worker will not finish. Its workflow schedules it again."""
         ours = notes.KEY in task.header.fields  # Another SDK's workflow has only its retries.
         failure = pack_failure(why, notes.HANDED_BACK, non_retryable=ours)
-        self._send(self._rpc.workflow.respond_activity_task_failed, _failed(worker, task, failure))
+        request = _failed(worker, task, failure)
+        self._send(self._rpc.workflow.respond_activity_task_failed, request, GOODBYE_SECONDS)
 
     def renew(self, lease: ActivityLease) -> None:
         """Heartbeat for a worker that says it still holds the activity."""
@@ -230,14 +231,13 @@ class ActivityTasks:
     def _fail(self, call: Call) -> tuple[int, Json]:
         lease = self.leases.of(call)
         reported = parse(call.body.get("failure"), bodies.TaskFailure)
-        final_types = lease.task.retry_policy.non_retryable_error_types
         failure = pack_failure(
             reported.message,
             reported.type,
             class_name=reported.class_name,
             stack_trace=reported.stack_trace,
             details=reported.details,
-            non_retryable=reported.non_retryable or reported.class_name in final_types,
+            non_retryable=reported.non_retryable or reported.class_name in lease.note.final_types,
         )
         if delays := lease.note.backoff:
             delay = delays[min(lease.attempt, len(delays)) - 1] or _NO_DELAY
@@ -258,10 +258,10 @@ class ActivityTasks:
         self.leases.drop(lease)
         return 200, {"task_id": lease.id, "outcome": "completed", "recorded": True}
 
-    def _send(self, method: Method[Any], request: Any) -> Any:
+    def _send(self, method: Method[Any], request: Any, seconds: float = LEASE_SECONDS) -> Any:
         """The answer, or `None` if Temporal no longer knows the task."""
         try:
-            return self._rpc.call(method, request)
+            return self._rpc.call(method, request, seconds)
         except RPCError as error:
             if not is_missing(error):
                 raise

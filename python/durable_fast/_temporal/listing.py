@@ -98,12 +98,12 @@ class Listing:
                 message = "a schedule query is `field = value`, joined by AND"
                 raise Refusal(422, "unsupported_schedule_visibility_predicate", message)
             predicates += first
-        columns, clauses = {}, []
+        columns, clauses = [], []
         for each in predicates:
             if each.field == "TaskQueue":
                 raise unsupported("Temporal does not support a schedule query by TaskQueue")
             if each.field in _SCHEDULE_COLUMNS:
-                columns[_SCHEDULE_COLUMNS[each.field], each.words[0].text] = None
+                columns.append((_SCHEDULE_COLUMNS[each.field], each.words[0].text))
             else:
                 clauses.append(self._sql(call.namespace, each))
         request = ListSchedulesRequest(

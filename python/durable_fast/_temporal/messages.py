@@ -19,7 +19,7 @@ from .._protocol.dispatch import Call, Handler, Json, Refusal
 from .._protocol.payloads import blob_of
 from .._protocol.routes import Route
 from .._protocol.shapes import parse
-from . import bodies
+from . import bodies, notes
 from .closing import CANCEL_MARK
 from .cluster import Cluster, Recent
 from .history import History
@@ -173,11 +173,15 @@ class Messages:
             execution=run,
             query=WorkflowQuery(query_type=name, query_args=input),
         )
-        try:
-            answer = self._send(self._rpc.workflow.query_workflow, request, run, seconds)
-        except RPCError as error:
-            raise _query_refusal(error) or error from None
-        return result_blob(answer.query_result.payloads)
+        while True:
+            try:
+                answer = self._send(self._rpc.workflow.query_workflow, request, run, seconds)
+            except RPCError as error:
+                refusal = _query_refusal(error)
+                if refusal is None or refusal.body.get("exception_type") != notes.HANDED_BACK:
+                    raise refusal or error from None
+            else:
+                return result_blob(answer.query_result.payloads)
 
     def _query(self, call: Call) -> tuple[int, Json]:
         run, name = _target(call), call.params[-1]

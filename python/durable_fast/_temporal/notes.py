@@ -42,7 +42,7 @@ SETTLED_STEP = "durable_fast.settled_step"
 """A step that was over before it reached Temporal. The marker holds its events."""
 
 HANDED_BACK = "durable_fast.HandedBack"
-"""The failure type with which a worker returns an activity that it did not run."""
+"""The failure type with which a worker returns an activity or a query that it did not run."""
 
 WAIT_TIMER = "wait"
 
@@ -53,6 +53,8 @@ class ActivityNote(msgspec.Struct, omit_defaults=True):
     leased: bool = False
     """The heartbeat timeout is the gateway's, and stands for the worker's lease."""
     backoff: list[int] = []
+    final_types: list[str] = []
+    """Failures that are not retried. An eager task comes without its retry policy."""
     attempts_before: int = 0
     """Attempts that earlier deliveries of this step used."""
     redeliveries: int = 0

@@ -13,14 +13,11 @@ from temporalio.service import RPCError
 from .._protocol.dispatch import Call, Handler, Json, Refusal
 from .._protocol.routes import Route
 from .._protocol.shapes import parse
-from . import bodies
+from . import bodies, notes
 from .cluster import Cluster, Recent
 from .history import History
 from .payloads import arguments_blob, envelope, pack_failure, pack_result
-from .workers import Lease, Leases, Worker, Workers
-
-_Query = tuple[PollWorkflowTaskQueueResponse, str | None]
-"""The task that brought it, and its id there if it is a buffered one."""
+from .workers import Lease, Leases, Query, Worker, Workers
 
 _REMEMBERED = 1000
 
@@ -67,7 +64,7 @@ class QueryTasks:
     def _poll(self, call: Call) -> tuple[int, Json]:
         return self._workers.poll(call, lambda worker: worker.query_tasks, self._lease)
 
-    def _lease(self, worker: Worker, brought: _Query, age: float) -> Json | None:
+    def _lease(self, worker: Worker, brought: Query, age: float) -> Json | None:
         task, buffered_id = brought
         query = task.query if buffered_id is None else task.queries[buffered_id]
         run, page = task.workflow_execution, task.history.events
@@ -89,6 +86,13 @@ class QueryTasks:
             "query_arguments": envelope(arguments_blob(query.query_args)),
             "history_events": events,
         }
+
+    def hand_back(self, worker: Worker, brought: Query) -> None:
+        """Temporal sends a query only once, so this tells the caller to ask again."""
+        task, buffered_id = brought
+        if buffered_id is None:
+            failure = bodies.TaskFailure("its worker stopped: ask again", notes.HANDED_BACK)
+            self._answer(QueryLease(worker, task.task_token, None), _failed(failure))
 
     def _complete(self, call: Call) -> tuple[int, Json]:
         try:

@@ -1,9 +1,10 @@
 """A worker's life: registration, heartbeats, draining and deregistration."""
 
 import contextlib
+import threading
 import time
 
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, ShutdownWorkerRequest
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.service import RPCError
 
 from .._protocol.dispatch import Call, Handler, Json, Refusal
@@ -17,8 +18,6 @@ from .rpc import Rpc
 from .service_host import ServiceHosts
 from .workers import HEARTBEAT_SECONDS, LEASE_SECONDS, Worker, Workers
 from .workflow_tasks import WorkflowTasks
-
-_GOODBYE_SECONDS = 2
 
 
 class Registrations:
@@ -37,6 +36,7 @@ class Registrations:
         self._activities = activities
         self._queries = queries
         self._hosts = hosts
+        self._draining = threading.Lock()
 
     def routes(self) -> dict[Route, Handler]:
         return {
@@ -90,7 +90,7 @@ class Registrations:
                 if lease.id in held:
                     lease.renewed_at = now
                 elif now - lease.renewed_at > LEASE_SECONDS:
-                    del leases[lease.id]
+                    leases.pop(lease.id, None)
 
     def _deregister(self, call: Call) -> tuple[int, Json]:
         worker = self._worker(call.namespace, call.params[0], "worker_not_found")
@@ -107,36 +107,32 @@ class Registrations:
         return worker
 
     def _drain(self, worker: Worker) -> None:
-        if worker.draining:
-            return
-        worker.draining = True
-        self._hosts.leave(worker)
-        worker.query_tasks.close()
-        workflow_tasks, activity_tasks = (
-            worker.workflow_tasks.close(),
-            worker.activity_tasks.close(),
-        )
+        with self._draining:
+            if worker.draining:
+                return
+            deadline = worker.drain()
+            self._hosts.leave(worker)
+            workflow_tasks = worker.workflow_tasks.leftovers(deadline)
+            activity_tasks = worker.activity_tasks.leftovers(deadline)
         with contextlib.suppress(RPCError, TransportError):  # Timeouts would see to all of this.
-            if worker.workflow_types:
-                goodbye = ShutdownWorkerRequest(
-                    namespace=worker.namespace,
-                    identity=worker.identity,
-                    sticky_task_queue=worker.sticky.worker_task_queue.name,
-                )
-                self._rpc.call(self._rpc.workflow.shutdown_worker, goodbye, _GOODBYE_SECONDS)
             for task in workflow_tasks:
-                self._workflows.report(worker, task, None)
+                self._workflows.hand_back(worker, task.task_token)
             for activity in activity_tasks:
                 self._activities.hand_back(worker, activity, "its worker stopped")
+            for query in worker.query_tasks.leftovers(deadline):
+                self._queries.hand_back(worker, query)
 
     def _remove(self, worker: Worker) -> int:
         self._workers.by_id.pop((worker.namespace, worker.id), None)
         self._drain(worker)
-        unanswered = self._workflows.leases.held_by(worker)
+        unanswered = [lease.task.task_token for lease in self._workflows.leases.held_by(worker)]
+        running = self._activities.leases.held_by(worker)
         for leases in (self._workflows.leases, self._activities.leases, self._queries.leases):
             for lease in leases.held_by(worker):
                 leases.pop(lease.id, None)
-        with contextlib.suppress(TransportError):
-            for task in unanswered:
-                self._workflows.report(worker, task.task, None)
+        with contextlib.suppress(RPCError, TransportError):
+            for token in (*unanswered, *worker.unreported):
+                self._workflows.hand_back(worker, token)
+            for activity in running:
+                self._activities.hand_back(worker, activity.task, "its worker stopped")
         return len(unanswered)

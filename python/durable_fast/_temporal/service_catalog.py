@@ -8,7 +8,7 @@ import hashlib
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 from temporalio.api.command.v1 import ScheduleNexusOperationCommandAttributes
@@ -183,7 +183,7 @@ class ServiceCatalog:
 
     def _create(self, call: Call) -> tuple[int, Json]:
         level = _LEVELS[len(call.params)]
-        name = parse(call.body.get(f"{level}_name"), cast(type[str], CatalogName), f"{level}_name")
+        name = parse(call.body.get(f"{level}_name"), CatalogName, f"{level}_name")
         path = lowered((*call.params, name))
         node = _Node(_checked(level, call.body | {"created_at": datetime.now(UTC)}))
         taken = Refusal(409, f"{level}_already_exists", f"the {level} {name!r} exists")

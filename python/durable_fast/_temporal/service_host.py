@@ -14,7 +14,6 @@ from typing import Any
 from temporalio.api.common.v1 import Callback, Payloads, WorkflowExecution
 from temporalio.api.failure.v1 import CanceledFailureInfo, Failure, NexusHandlerFailureInfo
 from temporalio.api.nexus import v1 as nexus
-from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.update.v1 import Input, Meta
 from temporalio.api.update.v1 import Request as UpdateRequest
 from temporalio.api.workflowservice import v1 as temporal
@@ -25,12 +24,13 @@ from .._protocol.catalog import Execute
 from .._protocol.dispatch import Json, Refusal
 from ..errors import TransportError
 from . import bodies, notes
+from .inbox import Inbox
 from .messages import Messages
 from .payloads import NULL, pack_arguments, pack_failure, pack_result, value_of
 from .rpc import Rpc
 from .service_calls import Plan, ServiceCalls, plan_in
 from .service_catalog import call_id, lowered
-from .workers import Inbox, Worker
+from .workers import Worker
 from .workflow_tasks import WorkflowLease, WorkflowTasks
 
 _log = logging.getLogger("durable_fast.temporal")
@@ -92,19 +92,18 @@ class _Host:
         self._stopped = threading.Event()
         registration = bodies.Registration(notes.SERVICE_QUEUE)
         self._worker = Worker(rpc, namespace, registration, is_sticky=False)
-        poll = temporal.PollNexusTaskQueueRequest(
-            namespace=namespace,
-            identity=self._worker.identity,
-            task_queue=TaskQueue(name=notes.SERVICE_QUEUE),
-        )
-        self._nexus_tasks: Inbox[Any] = Inbox(rpc, rpc.workflow.poll_nexus_task_queue, [poll])
-        _spawn(self._pump, self._nexus_tasks, self._answer_nexus)
+        _spawn(self._pump, self._worker.nexus_tasks, self._answer_nexus)
         _spawn(self._pump, self._worker.workflow_tasks, self._advance_call)
 
     def stop(self) -> None:
         self._stopped.set()
-        self._nexus_tasks.close()
-        self._worker.workflow_tasks.close()
+        worker, deadline = self._worker, self._worker.drain()
+        with contextlib.suppress(*_TROUBLE):
+            for request in worker.nexus_tasks.leftovers(deadline):
+                self._answer_nexus(request)
+        with contextlib.suppress(*_TROUBLE):
+            for task in worker.workflow_tasks.leftovers(deadline):
+                self._workflows.hand_back(worker, task.task_token)
 
     def _pump(self, inbox: Inbox[Any], handle: Callable[[Any], None]) -> None:
         slots = threading.Semaphore(_THREADS)

@@ -1,128 +1,55 @@
 """The workers of this process: their registrations, their long polls and their leases."""
 
 import collections
-import concurrent.futures
-import functools
+import contextlib
 import itertools
-import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
-from temporalio.api.enums.v1 import TaskQueueKind
+from temporalio.api.enums.v1 import TaskQueueKind, TaskQueueType
 from temporalio.api.taskqueue.v1 import StickyExecutionAttributes, TaskQueue
-from temporalio.api.workflowservice.v1 import (
-    PollActivityTaskQueueRequest,
-    PollActivityTaskQueueResponse,
-    PollWorkflowTaskQueueRequest,
-    PollWorkflowTaskQueueResponse,
-)
+from temporalio.api.workflowservice import v1 as temporal
 from temporalio.service import RPCError
 
 from .._protocol.dispatch import Call, Json, Refusal
 from .._protocol.shapes import parse
+from ..errors import TransportError
 from .bodies import Poll, Registration
 from .cluster import IDENTITY_SUFFIX, Recent
 from .history import History
+from .inbox import Inbox
 from .payloads import duration
-from .rpc import Method, Rpc, is_busy, timed_out
+from .rpc import Rpc, is_busy
 
 T = TypeVar("T")
 
 LEASE_SECONDS = 10
 HEARTBEAT_SECONDS = 2
+GOODBYE_SECONDS = 2
+"""For a call that only spares Temporal a timeout, and that shutdown waits on."""
 
-_POLL_SECONDS = 70
+Query = tuple[temporal.PollWorkflowTaskQueueResponse, str | None]
+"""The task that brought it, and its id there if it is a buffered one."""
+
 _SHORTEST_WAIT = 0.2
 """Temporal has only long polls, so even a poll that must not wait gives one time to answer."""
 _STICKY_SECONDS = 3
 _CACHED_RUNS = 2000
-
-
-class Inbox(Generic[T]):
-    """Tasks of one kind, and the long polls that bring them.
-
-    A poll outlives the request that started it, since cancelling it could lose a task on its way.
-    New polls start only while somebody waits, so a busy worker takes no more work.
-    """
-
-    def __init__(
-        self,
-        rpc: Rpc,
-        method: Method[Any] | None = None,
-        requests: Sequence[Any] = (),
-        divert: Callable[[Any], bool] | None = None,
-    ) -> None:
-        self._starts = [
-            functools.partial(rpc.start, method, request, _POLL_SECONDS)
-            for request in requests
-            if method
-        ]
-        self._divert = divert
-        self._polls: dict[int, concurrent.futures.Future[Any]] = {}
-        self._tasks: collections.deque[tuple[T, float]] = collections.deque()
-        self._error: BaseException | None = None
-        self._changed = threading.Condition()
-        self._closed = False
-
-    def put(self, task: T) -> None:
-        with self._changed:
-            self._tasks.append((task, time.monotonic()))
-            self._changed.notify()
-
-    def take(self, deadline: float) -> tuple[T, float] | None:
-        """A task and the time at which it arrived."""
-        with self._changed:
-            while not self._closed:
-                if self._tasks:
-                    return self._tasks.popleft()
-                error, self._error = self._error, None
-                if error is not None:
-                    raise error
-                left = deadline - time.monotonic()
-                if left <= 0:
-                    break
-                if not self._start_polls():
-                    self._changed.wait(min(left, _POLL_SECONDS))
-        return None
-
-    def _start_polls(self) -> bool:
-        """True if one is over already."""
-        for slot, start in enumerate(self._starts):
-            if slot not in self._polls:
-                poll = self._polls[slot] = start()
-                poll.add_done_callback(functools.partial(self._arrived, slot))
-        return len(self._polls) < len(self._starts)
-
-    def _arrived(self, slot: int, poll: concurrent.futures.Future[Any]) -> None:
-        with self._changed:
-            del self._polls[slot]
-            if poll.cancelled():
-                self._closed = True
-            elif (error := poll.exception()) is not None:
-                if not (isinstance(error, RPCError) and timed_out(error)):
-                    self._error = error
-            elif (task := poll.result()).task_token and not (self._divert and self._divert(task)):
-                self._tasks.append((task, time.monotonic()))
-            self._changed.notify()
-
-    def close(self) -> list[T]:
-        """End the polls, and give the tasks that nobody took."""
-        with self._changed:
-            self._closed = True
-            for poll in list(self._polls.values()):
-                poll.cancel()
-            self._changed.notify_all()
-            left = [task for task, _ in self._tasks]
-            self._tasks.clear()
-        return left
+_UNREPORTED = 100
+_QUEUE_TYPES = (
+    TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+    TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+    TaskQueueType.TASK_QUEUE_TYPE_NEXUS,
+)
 
 
 class Worker:
     def __init__(
         self, rpc: Rpc, namespace: str, registration: Registration, *, is_sticky: bool = True
     ) -> None:
+        self._rpc = rpc
         self.id = registration.worker_id or uuid.uuid4().hex
         self.identity = self.id + IDENTITY_SUFFIX
         self.namespace = namespace
@@ -134,36 +61,61 @@ class Worker:
         """It asks for the later tasks of the runs that it has served."""
         self.histories: Recent[str, History] = Recent(_CACHED_RUNS)
         """By run id: where the fold stood after the last task that this worker answered."""
+        self.unreported: collections.deque[bytes] = collections.deque(maxlen=_UNREPORTED)
+        """Tokens of the latest workflow tasks that failed, and were left to time out."""
 
+        key = str(uuid.uuid4())
         shared = TaskQueue(name=self.queue, kind=TaskQueueKind.TASK_QUEUE_KIND_NORMAL)
         own = TaskQueue(
-            name=f"durable-fast-{uuid.uuid4().hex}",
+            name=f"durable-fast-{key}",
             kind=TaskQueueKind.TASK_QUEUE_KIND_STICKY,
             normal_name=self.queue,
         )
         self.sticky = StickyExecutionAttributes(
             worker_task_queue=own, schedule_to_start_timeout=duration(_STICKY_SECONDS)
         )
-        queues = (own, shared) if is_sticky else (shared,)
-        who: Json = {"namespace": namespace, "identity": self.identity}
-        self.query_tasks: Inbox[Any] = Inbox(rpc)
-        self.workflow_tasks: Inbox[PollWorkflowTaskQueueResponse] = Inbox(
+        who: Json = {"namespace": namespace, "identity": self.identity, "worker_instance_key": key}
+        self._goodbye = temporal.ShutdownWorkerRequest(
+            sticky_task_queue=own.name,
+            task_queue=self.queue,
+            task_queue_types=_QUEUE_TYPES,
+            **who,
+        )
+        self.query_tasks: Inbox[Query] = Inbox(rpc)
+        self.workflow_tasks: Inbox[temporal.PollWorkflowTaskQueueResponse] = Inbox(
             rpc,
             rpc.workflow.poll_workflow_task_queue,
-            [PollWorkflowTaskQueueRequest(task_queue=queue, **who) for queue in queues],
+            [
+                temporal.PollWorkflowTaskQueueRequest(task_queue=queue, **who)
+                for queue in ((own, shared) if is_sticky else (shared,))
+            ],
             self._divert_query,
         )
-        self.activity_tasks: Inbox[PollActivityTaskQueueResponse] = Inbox(
+        self.activity_tasks: Inbox[temporal.PollActivityTaskQueueResponse] = Inbox(
             rpc,
             rpc.workflow.poll_activity_task_queue,
-            [PollActivityTaskQueueRequest(task_queue=shared, **who)],
+            [temporal.PollActivityTaskQueueRequest(task_queue=shared, **who)],
+        )
+        self.nexus_tasks: Inbox[temporal.PollNexusTaskQueueResponse] = Inbox(
+            rpc,
+            rpc.workflow.poll_nexus_task_queue,
+            [temporal.PollNexusTaskQueueRequest(task_queue=shared, **who)],
         )
 
-    def _divert_query(self, task: PollWorkflowTaskQueueResponse) -> bool:
+    def _divert_query(self, task: temporal.PollWorkflowTaskQueueResponse) -> bool:
         is_query = task.HasField("query")
         if is_query:
             self.query_tasks.put((task, None))
         return is_query
+
+    def drain(self) -> float:
+        """Ask Temporal to end the polls. Gives the time until which they are worth waiting for."""
+        self.draining, self.is_sticky = True, False
+        for inbox in (self.workflow_tasks, self.activity_tasks, self.query_tasks, self.nexus_tasks):
+            inbox.close()
+        with contextlib.suppress(RPCError, TransportError):
+            self._rpc.call(self._rpc.workflow.shutdown_worker, self._goodbye, GOODBYE_SECONDS)
+        return time.monotonic() + _SHORTEST_WAIT
 
 
 class Workers:

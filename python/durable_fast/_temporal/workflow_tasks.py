@@ -1,8 +1,8 @@
 """Workflow tasks: translating one for the worker, and sending its answer."""
 
-import contextlib
 import logging
 from collections.abc import Iterable
+from typing import Any
 
 from temporalio.api.command.v1 import ScheduleNexusOperationCommandAttributes
 from temporalio.api.common.v1 import SearchAttributes
@@ -34,7 +34,7 @@ from .payloads import envelope, micros, moment, pack_failure, too_large
 from .queries import QueryTasks
 from .rpc import is_missing
 from .service_catalog import ServiceCatalog
-from .workers import Lease, Leases, Worker, Workers, lease_lost, why_gone
+from .workers import GOODBYE_SECONDS, Lease, Leases, Worker, Workers, lease_lost, why_gone
 
 _log = logging.getLogger("durable_fast.temporal")
 
@@ -208,23 +208,29 @@ class WorkflowTasks:
         self.leases.drop(lease)
         return 200, _fence(lease) | {"outcome": "failed", "recorded": True}
 
-    def report(
-        self, worker: Worker, task: PollWorkflowTaskQueueResponse, failure: Failure | None
-    ) -> None:
-        """Fail a task, or with no failure return it."""
-        if failure is not None and task.attempt > 1:
-            return  # Temporal retries a reported failure at once. A timeout paces the retries.
-        request = RespondWorkflowTaskFailedRequest(
-            namespace=worker.namespace,
-            identity=worker.identity,
-            task_token=task.task_token,
-            failure=failure,
-            cause=_Cause.WORKFLOW_TASK_FAILED_CAUSE_RESET_STICKY_TASK_QUEUE
-            if failure is None
-            else _Cause.WORKFLOW_TASK_FAILED_CAUSE_WORKFLOW_WORKER_UNHANDLED_FAILURE,
+    def report(self, worker: Worker, task: PollWorkflowTaskQueueResponse, why: Failure) -> None:
+        if task.attempt > 1:  # Temporal retries a reported failure at once. A timeout paces it.
+            worker.unreported.append(task.task_token)
+        else:
+            cause = _Cause.WORKFLOW_TASK_FAILED_CAUSE_WORKFLOW_WORKER_UNHANDLED_FAILURE
+            self._give_up(worker, task.task_token, cause=cause, failure=why)
+
+    def hand_back(self, worker: Worker, token: bytes) -> None:
+        self._give_up(
+            worker, token, cause=_Cause.WORKFLOW_TASK_FAILED_CAUSE_RESET_STICKY_TASK_QUEUE
         )
-        with contextlib.suppress(RPCError):  # Unreported, the task times out to the same effect.
-            self._rpc.call(self._rpc.workflow.respond_workflow_task_failed, request)
+
+    def _give_up(self, worker: Worker, token: bytes, **why: Any) -> None:
+        request = RespondWorkflowTaskFailedRequest(
+            namespace=worker.namespace, identity=worker.identity, task_token=token, **why
+        )
+        try:
+            self._rpc.call(
+                self._rpc.workflow.respond_workflow_task_failed, request, GOODBYE_SECONDS
+            )
+        except RPCError as error:
+            if not is_missing(error):
+                raise
 
     def answer(self, lease: WorkflowLease, completion: bodies.Completion) -> Json:
         worker, history = lease.worker, lease.history
