@@ -80,7 +80,7 @@ class Worker:
     def tick(self) -> bool:
         """Handle at most one waiting task of each kind, and say whether there was any."""
         with self._lock:
-            service = self._service or self._open(None)
+            service = self._open(None)
         return service.tick()
 
     def stop(self) -> None:
@@ -118,15 +118,14 @@ class Worker:
         await asyncio.to_thread(self.__exit__)
 
     def _open(self, loop: "asyncio.AbstractEventLoop | None") -> Service:
-        hooks = self._around_activity, self._on_fault
-        self._service = Service(self._client, self._settings, loop, *hooks)
+        if self._service is None or self._service.finished.is_set():
+            hooks = self._around_activity, self._on_fault
+            self._service = Service(self._client, self._settings, loop, *hooks)
         return self._service
 
     def _start(self, loop: "asyncio.AbstractEventLoop | None" = None) -> Service:
         with self._lock:
-            service = self._service
-            if service is None or service.finished.is_set():
-                service = self._open(loop)
+            service = self._open(loop)
             if service.is_polling:
                 raise RuntimeError("this worker is already running")
             service.start_polling()

@@ -118,6 +118,8 @@ class WorkflowTasks:
         return self._pages(task, wakeups.page_token(after))
 
     def _answer(self, task: _Task, body: bytes, slots: Slots | None) -> PollResponse | None:
+        if task.get("evict"):
+            self._runner.call(Cache.evict, task["run_id"])
         pages = [body, *self._pages(task, task.get("next_history_page_token"))]
         answer = self._decide(task, pages, task.get("history_after") or 0)
         if answer.watches_children:

@@ -1,0 +1,102 @@
+"""`mypy --strict` takes right calls, infers their results, and rejects each wrong one."""
+
+import subprocess
+import sys
+
+PROGRAM = """
+import enum
+from typing import Any, assert_type
+
+from durable_fast import (
+    Client, Operation, ServiceOperationResult, WorkflowContext,
+    activity, query, signal, update, workflow,
+)
+
+class Names(enum.StrEnum):
+    REMOTE = "remote"
+
+@activity
+def add(a: int, b: int) -> int: return a + b
+
+@activity(name="fetch", start_to_close_timeout=5)
+async def fetch(url: str) -> bytes: return b""
+
+class Mailer:
+    @activity
+    def send(self, to: str) -> bool: return True
+    @activity
+    async def count(self, to: str) -> float: return 1
+
+@workflow
+def double(ctx: WorkflowContext, n: int) -> int: return 2 * n
+
+@workflow(name="approval")
+class Approval:
+    def run(self, ctx: WorkflowContext, title: str) -> bool: return True
+    @signal
+    def approve(self, by: str) -> None: ...
+    @query
+    def status(self) -> str: return ""
+    @update
+    def bump(self, by: int) -> int: return by
+
+def calls(ctx: WorkflowContext) -> None:
+    assert_type(ctx.activity(add, 1, 2, heartbeat_timeout=3), int)
+    assert_type(ctx.activity(fetch, "u"), bytes)
+    assert_type(ctx.activity(Mailer.send, "a"), bool)
+    assert_type(ctx.activity(Mailer().send, "a"), bool)
+    assert_type(ctx.activity(Mailer.count, "a"), float)
+    assert_type(ctx.activity(Names.REMOTE, 1), Any)
+    assert_type(ctx.activity("remote", 1, result_type=list[int]), list[int])
+    assert_type(ctx.child_workflow(double, 1), int)
+    assert_type(ctx.defer_child_workflow(Approval, "t"), Operation[bool])
+    one = ctx.defer_activity(add, 1, 2)
+    assert_type(ctx.all((one, lambda: ctx.activity(fetch, "u"))), tuple[int, bytes])
+    assert_type(ctx.all([one, one]), list[int])
+    assert_type(ctx.all([ctx.defer_activity(add, n, n) for n in range(3)]), list[int])
+    ctx.all([one, [ctx.defer_timer(1), lambda: ctx.sleep(1)]])
+    ctx.any([one, ctx.defer_timer(1)])
+    assert_type(ctx.any([one, one]), int)
+    assert_type(ctx.first([one]), Operation[int])
+    assert_type(ctx.some(1, [one]), dict[int, int])
+    assert_type(ctx.map(str, [1]), list[str])
+    assert_type(ctx.spawn(add, 1, 2).result(), int)
+    assert_type(ctx.service_operation("e", "s", "o", result_type=int), ServiceOperationResult[int])
+    assert_type(ctx.message_stream("s", value_type=int).receive_one().value, int)
+    ctx.saga().add_compensation(Mailer.send, "a")
+
+    ctx.activity(add, 1, "2")  # wrong
+    ctx.activity(add, 1)  # wrong
+    ctx.activity(add, 1, 2, timeout=3)  # wrong
+    ctx.activity(fetch, 1)  # wrong
+    ctx.activity(Mailer.send, 1)  # wrong
+    text: str = ctx.activity(add, 1, 2)  # wrong
+    ctx.child_workflow(double, "1")  # wrong
+    ctx.child_workflow(Approval, 1)  # wrong
+    other: str = ctx.child_workflow(double, 1)  # wrong
+    ctx.saga().add_compensation(add, "1", 2)  # wrong
+
+def operate(client: Client) -> None:
+    handle = client.start(Approval, "t")
+    assert_type(handle.result(), bool)
+    assert_type(handle.query(Approval.status), str)
+    assert_type(handle.update(Approval.bump, 1), int)
+    handle.signal(Approval.approve, "Ada")
+
+    client.start(double, "1")  # wrong
+    text: str = client.execute(double, 1)  # wrong
+    handle.signal(Approval.approve, 1)  # wrong
+    handle.query(Approval.status, 1)  # wrong
+    number: int = handle.query(Approval.status)  # wrong
+    handle.update(Approval.bump, "1")  # wrong
+    other: str = handle.update(Approval.bump, 1)  # wrong
+"""
+
+
+def test_mypy_rejects_exactly_the_wrong_lines(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "program.py"]
+    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    rejected = {int(line.split(":")[1]) for line in output.splitlines() if ": error:" in line}
+    wrong = {at for at, line in enumerate(PROGRAM.split("\n"), 1) if line.endswith("# wrong")}
+    assert rejected == wrong, output
