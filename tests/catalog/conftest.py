@@ -1,0 +1,27 @@
+import contextlib
+
+import pytest
+
+from durable_fast import Client
+from durable_fast._engine import open_engine
+from tests.support.wire import Clock, Wire
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'engine.db'}"
+    return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def wire(url):
+    """An engine whose clock stands still, for moving time and for what no client would send."""
+    clock = Clock()
+    with contextlib.closing(open_engine(url, clock=clock)) as engine:
+        yield Wire(engine, clock)
+
+
+@pytest.fixture
+def client(wire):
+    return Client(transport=wire.engine)
