@@ -66,7 +66,7 @@ def test_a_heartbeat_renews_the_leases_that_it_lists_and_no_others(wire, expire_
     leases = [kept["task_id"], task["task_id"], "nonsense"]
     wire.ok("POST", "/worker/heartbeat", {"worker_id": "w", "leases": leases})
     expire_leases(wire, 6)
-    assert wire.poll("activity")["task_id"] == lost["task_id"]
+    assert wire.poll("activity")["activity_execution_id"] == lost["activity_execution_id"]
     assert wire.poll("activity") is None
     wire.finish(kept)
     wire.keep_waiting(task)

@@ -12,7 +12,7 @@ from .._protocol.shapes import parse
 from . import activities, failures, leases, polling, registry, workers
 from .host import Host
 from .inputs import MAX_PROGRESS_BYTES, NULL, blob, over_limit
-from .records import SLOT_BITS, Run, Step, encode, stamp
+from .records import Run, Step, encode, stamp
 from .storage.base import Mode, Row
 from .tx import Tx
 
@@ -47,14 +47,12 @@ def _ids(call: Call, fence: _Fence) -> Json:
 
 def _fenced(tx: Tx, call: Call, fence: _Fence) -> tuple[Run, Step | None]:
     """The run, and the step if the caller's attempt is the one under way."""
-    step_id = polling.task_key(call.params[0])
-    run = tx.run(step_id >> SLOT_BITS)
-    if run is None or run.namespace != call.namespace or f".{run.run_id}." not in call.params[0]:
+    run, step = tx.run_and_step(polling.task_key(call.params[0]))
+    if run is None or run.namespace != call.namespace or run.run_id not in call.params[0]:
         raise Refusal(404, "task_not_found", "There is no such task.", **_ids(call, fence))
     execution_id, _, delivery = fence.activity_attempt_id.rpartition("-")
     if not execution_id.startswith(run.run_id):
         raise Refusal(404, "attempt_not_found", "There is no such attempt.", **_ids(call, fence))
-    step = tx.step(step_id)
     if step is None or step.activity is None:
         return run, None
     if execution_id != step.facts["activity_execution_id"]:

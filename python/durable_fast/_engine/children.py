@@ -6,7 +6,7 @@ from .._protocol.dispatch import Json, invalid
 from .._protocol.shapes import Empty, Name, Timeout
 from . import failures, journal, registry, runs, signals, steps
 from .inputs import NO_ARGUMENTS, blob
-from .records import LAST_SLOT, SLOT_BITS, Child, Run, Step, after, inline, new_id, stamp
+from .records import LAST_SLOT, Child, Run, Step, after, inline, new_id, stamp
 from .tx import Tx
 
 _EVENTS = {
@@ -105,8 +105,7 @@ def _retry(tx: Tx, run: Run, step: Step) -> None:
 def _report_to_parent(tx: Tx, child: Run, closing: Json) -> None:
     if not child.parent or child.closed_reason == "continued":
         return
-    run = tx.run(child.parent >> SLOT_BITS)
-    step = tx.step(child.parent) if run else None
+    run, step = tx.run_and_step(child.parent)
     if run is None or step is None:
         return
     outcome = _named(child) | {"child_status": child.status, "closed_reason": child.closed_reason}

@@ -7,13 +7,22 @@ from typing import Any, TypeVar
 
 from ..errors import TransportError
 from .storage.base import Mode, Session, Store
-from .tx import Tx
+from .tx import Tail, Tx
 from .waiters import CALLER, Caller, Waiters
 
+K = TypeVar("K")
 T = TypeVar("T")
 
+_CACHE_ENTRIES = 2048
 _RECHECK_SECONDS = 2.0
 """A waiter looks again this often, in case a process died between its commit and its call."""
+
+
+def remember(cache: dict[K, T], key: K, value: T) -> None:
+    """Keep a value in a cache that starts afresh when it is full."""
+    if len(cache) >= _CACHE_ENTRIES:
+        cache.clear()
+    cache[key] = value
 
 
 class Host:
@@ -27,7 +36,9 @@ class Host:
         """Forget all that belongs to this process's threads."""
         self.waiters = Waiters()
         self.workers: dict[tuple[str, str], Any] = {}
-        """Registrations as last read, which spares a handover the lookup."""
+        """Registrations as last read. A worker in this process changes its own only here."""
+        self.answered_polls: dict[str, None] = {}
+        self._tails: dict[str, Tail] = {}
         self.sweep_at = 0.0
         """When, in monotonic time, to look for due work."""
         self.sweep_sooner = threading.Event()
@@ -43,12 +54,18 @@ class Host:
             if self.waiters.closed.is_set():
                 raise TransportError("the engine is closed")
             real = round(store.time(), 6)
-            tx = Tx(session, store.dialect, round(float(clock()), 6) if clock else real, real)
+            now = round(float(clock()), 6) if clock else real
+            tx = Tx(session, store.dialect, now, real, self._tails)
             value = work(tx)
             tx.finish()
             return value, tx
 
         value, tx = store.transact(attempt, mode)
+        for run_id, tail in tx.new_tails:
+            if tail is None:
+                self._tails.pop(run_id, None)
+            else:
+                remember(self._tails, run_id, tail)
         if tx.topics:
             self.waiters.notify(tx.topics)
         if tx.due_in < 60:

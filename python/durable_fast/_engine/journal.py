@@ -21,7 +21,17 @@ def read(tx: Tx, run: Run, after: int, through: int) -> list[bytes]:
     """The events numbered `after + 1` to `through`, this transaction's own included."""
     fresh = tx.new_events.get(run.key, ())
     stored = run.last_event - len(fresh)
-    events = _stored(tx, run.key, after, min(through, stored)) if after < stored else []
+    tail = tx.tails.get(run.run_id)
+    if after >= stored:
+        events = []
+    elif (
+        tail is not None
+        and (first := stored - len(tail.events)) <= after
+        and tail[:2] == (stored, run.history_bytes - sum(map(len, fresh)))
+    ):
+        events = tail.events[after - first : through - first]
+    else:
+        events = _stored(tx, run.key, after, min(through, stored))
     events += fresh[max(after - stored, 0) : max(through - stored, 0)]
     return events
 

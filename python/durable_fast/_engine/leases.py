@@ -16,7 +16,7 @@ _ADVISED_BYTES = 32 << 20
 
 def workflow_task_id(run: Run) -> str:
     # The cut tells two leases apart even if a power cut has made their attempt numbers equal.
-    return f"{run.key}.{run.run_id}.{run.task_number}.{run.cut}"
+    return f"{run.key}x{run.run_id}x{run.task_number}x{run.cut}"
 
 
 def lease_workflow(
@@ -77,7 +77,7 @@ def _next_update(run: Run) -> str | None:
 
 def activity_task_id(step: Step) -> str:
     activity = activities.of(step)
-    return f"{step.id}.{activity.run_id}.{activity.deliveries}.a"
+    return f"{step.id}x{activity.run_id}x{activity.deliveries}xa"
 
 
 def extend_activity(tx: Tx, step: Step, worker: Worker) -> None:
@@ -119,8 +119,8 @@ def lease_activity(tx: Tx, step: Step, worker: Worker, poll_id: str | None = Non
 
 def hand_over(host: Host, tx: Tx, run: Run, owner: str, kind: str) -> Json | None:
     """Lease the run's next task to the worker that has just answered, if it could poll for it."""
-    worker = workers.taker(host, tx, run.namespace, owner)
-    if worker is None:
+    worker = workers.known(host, tx, run.namespace, owner)
+    if worker is None or worker.draining:
         return None
     lanes = worker.lanes[kind]
     if kind == "workflow":

@@ -11,7 +11,7 @@ from msgspec import Meta
 from .._protocol.dispatch import Call, Json, Refusal
 from .._protocol.shapes import Name, parse
 from . import workers
-from .host import Host
+from .host import Host, remember
 from .records import worker_lane
 from .storage.base import Damaged, Mode, Row
 from .tx import TASK_COLUMNS, Tx
@@ -42,7 +42,9 @@ def poll(host: Host, call: Call, kind: str, table: str, lease: Lease) -> tuple[i
 
     def work(tx: Tx) -> Json | None:
         nonlocal worker
-        found = workers.load(host, tx, namespace, request.worker_id)
+        # Over a network, a worker's earlier requests may have gone to another process.
+        lookup = workers.load if host.remote else workers.known
+        found = lookup(host, tx, namespace, request.worker_id)
         if found is None and worker is not None:
             return {"task": None, "poll_status": "stopped", "reason": "worker_stopped"}
         worker = _admitted(found, request)
@@ -51,13 +53,15 @@ def poll(host: Host, call: Call, kind: str, table: str, lease: Lease) -> tuple[i
         if host.remote and worker.alive_until <= tx.real and time.monotonic() - began > 5:
             return None  # Nobody may be left at the other end of this request.
         rows = []
-        if poll_id is not None:
+        if poll_id is not None and (host.remote or poll_id in host.answered_polls):
             sql = f"SELECT {TASK_COLUMNS} FROM {table} WHERE lane = ? AND poll = ?"
             rows = tx.locked(sql, (own_lane, poll_id))
         lanes = worker.lanes[kind]
         rows = rows or (tx.session.claim(table, TASK_COLUMNS, lanes) if lanes else [])
         if not rows:
             return None
+        if poll_id is not None and not host.remote:
+            remember(host.answered_polls, poll_id, None)
         try:
             task = lease(tx, rows[0], worker, request)
         except Damaged as damage:
@@ -99,6 +103,9 @@ def set_aside(tx: Tx, table: str, key: int, damage: Damaged) -> None:
 
 
 def task_key(task_id: str) -> int:
-    """Every task id starts with the id of its row. No row has 0."""
-    digits = task_id.partition(".")[0]
+    """Every task id starts with the id of its row and an `x`, which a path need not escape.
+
+    No row has the id 0.
+    """
+    digits = task_id.partition("x")[0]
     return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 19 else 0

@@ -164,7 +164,7 @@ def _lease(tx: Tx, row: Row, worker: workers.Worker, poll: polling.Poll) -> Json
     query.poll = poll.poll_request_id
     _save(tx, query)
     return {
-        "query_task_id": f"{query.id}.{query.token}",
+        "query_task_id": f"{query.id}x{query.token}",
         "query_task_attempt": query.attempt,
         "lease_owner": worker.worker_id,
         "lease_expires_at": stamp(query.expires_at),
@@ -206,7 +206,7 @@ def _answer(host: Host, call: Call) -> tuple[int, Json]:
         if (
             query is None
             or query.lane is None
-            or (query.namespace, f"{key}.{query.token}") != (call.namespace, task_id)
+            or (query.namespace, f"{key}x{query.token}") != (call.namespace, task_id)
         ):
             raise Refusal(409, "query_task_timed_out", "Nobody waits any more.", **rejected)
         if answer.lease_owner not in query.owners:

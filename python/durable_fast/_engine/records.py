@@ -1,5 +1,6 @@
 """What is stored about runs, steps and queries. These field names are part of the format."""
 
+import functools
 import os
 import time
 from datetime import UTC, datetime
@@ -226,7 +227,13 @@ def stamp(seconds: float | None) -> str | None:
     """Unix time as the wire writes it."""
     if seconds is None:
         return None
-    return datetime.fromtimestamp(seconds, UTC).isoformat("T", "microseconds")[:-6] + "Z"
+    whole, micros = divmod(round(seconds * 1e6), 1_000_000)
+    return f"{_second(whole)}.{micros:06}Z"
+
+
+@functools.lru_cache(maxsize=64)
+def _second(whole: int) -> str:
+    return datetime.fromtimestamp(whole, UTC).isoformat()[:19]
 
 
 def after(start: float, seconds: float) -> float:

@@ -11,7 +11,7 @@ from .._protocol.shapes import Empty, Name, Object, parse
 from . import activities, polling, queries, registry, runs, workers
 from .contracts import Contract
 from .host import Host
-from .records import BLOCKED, SLOT_BITS, encode, new_id, ready_lane, worker_lane
+from .records import BLOCKED, encode, new_id, ready_lane, worker_lane
 from .storage.base import Damaged, Mode
 from .tx import TASK_COLUMNS, Tx
 from .workers import Worker
@@ -147,7 +147,7 @@ def _release(tx: Tx, worker: Worker, *, crashed: bool) -> int:
     for row in held:
         runs.offer_task(tx, tx.run_from(row))
     for (step_id,) in tx.rows("SELECT id FROM df_steps WHERE lane = ?", (lane,)):
-        run, step = tx.run(step_id >> SLOT_BITS), tx.step(step_id)
+        run, step = tx.run_and_step(step_id)
         if run is None or step is None or step.lane != lane:
             continue
         if crashed:
@@ -191,7 +191,7 @@ def _renew(tx: Tx, worker: Worker, task_ids: list[str]) -> None:
         listed = {
             polling.task_key(task_id)
             for task_id in task_ids
-            if task_id.endswith(".a") == (kind == "activity")
+            if task_id.endswith("xa") == (kind == "activity")
         }
         if not listed:
             continue

@@ -15,9 +15,11 @@ from .records import (
 )
 from .tx import TASK_COLUMNS, Tx
 
+# A first run may have been pruned, so its number being free does not make the id free.
 _INSERT = (
     "INSERT INTO df_runs (namespace, workflow_id, run_number, run_id, workflow_type, task_queue,"
-    " business_key, hidden, status, started_at) VALUES (?,?,?,?,?,?,?,?,'pending',?)"
+    " business_key, hidden, status, started_at) SELECT ?,?,?,?,?,?,?,?,'pending',?"
+    " WHERE NOT EXISTS (SELECT 1 FROM df_runs WHERE workflow_id = ? AND run_number >= ?)"
     " ON CONFLICT DO NOTHING RETURNING id"
 )
 _NAMED = f"SELECT {TASK_COLUMNS} FROM df_runs WHERE namespace = ? AND workflow_id = ?"
@@ -52,9 +54,6 @@ def start(
     `arguments` is a blob. `previous` is the run that this one continues or retries, and `facts`
     join the `WorkflowStarted` event.
     """
-    # A first run may have been pruned, so its number being free does not make the id free.
-    if previous is None and (holder := current(tx, namespace, workflow_id)):
-        return holder, False
     if search_attributes and previous is None:
         labels.check(tx, namespace, search_attributes)
     now = max(tx.now, previous.progress_at) if previous else tx.now
@@ -79,7 +78,9 @@ def start(
         run.run_number, run.first = previous.run_number + 1, previous.chain
         run.execution_deadline = previous.execution_deadline
     names = (namespace, workflow_id, run.run_number, run.run_id, workflow_type, task_queue)
-    inserted = tx.rows(_INSERT, (*names, business_key, int(hidden), now))
+    inserted = tx.rows(
+        _INSERT, (*names, business_key, int(hidden), now, workflow_id, run.run_number)
+    )
     if not inserted:
         if holder := current(tx, namespace, workflow_id):
             return holder, False

@@ -14,7 +14,7 @@ from .._protocol.dispatch import Refusal
 from ..errors import TransportError
 from . import activities, polling, queries, registry, runs, workflow_tasks
 from .host import Host
-from .records import IS_LEASED, LEASED, SLOT_BITS
+from .records import IS_LEASED, LEASED
 from .storage.base import Damaged
 from .tx import Tx
 
@@ -27,7 +27,7 @@ _POSTPONE_SECONDS = 30
 
 
 def _step_due(tx: Tx, step_id: int) -> None:
-    run, step = tx.run(step_id >> SLOT_BITS), tx.step(step_id)
+    run, step = tx.run_and_step(step_id)
     if run and step and step.due_at is not None and step.due_at <= tx.now:
         due = registry.STEP_KINDS[step.kind].due
         assert due is not None
@@ -58,7 +58,7 @@ def _workflow_lease_over(tx: Tx, key: int) -> None:
 
 
 def _activity_lease_over(tx: Tx, step_id: int) -> None:
-    run, step = tx.run(step_id >> SLOT_BITS), tx.step(step_id)
+    run, step = tx.run_and_step(step_id)
     if run and step and activities.of(step).owner is not None and (step.at or 0) <= tx.real:
         activities.redeliver(tx, run, step)
 

@@ -1,9 +1,9 @@
 """One transaction's view: each run and step is read once, changed in memory, and written once."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from math import inf
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -39,14 +39,29 @@ _UPDATE_STEP = (
     " WHERE id = ?"
 )
 _APPEND = "INSERT INTO df_journal VALUES (?,?,?)"
+_RUN_AND_STEP = (
+    "SELECT r.id, r.at, r.checksum, r.state, s.id, s.at, s.checksum, s.state"
+    " FROM df_runs r, df_steps s WHERE r.id = ? AND s.id = ?"
+)
+_TAIL_BYTES = 2048
 _decode_run = msgspec.json.Decoder(Run).decode
 _decode_step = msgspec.json.Decoder(Step).decode
+
+
+class Tail(NamedTuple):
+    """The journal record that this process last wrote for a run."""
+
+    last_event: int
+    history_bytes: int
+    events: list[bytes]
 
 
 class Tx:
     """`now` is the engine's clock, which tests may move. `real` is for leases and liveness."""
 
-    def __init__(self, session: Session, dialect: str, now: float, real: float) -> None:
+    def __init__(
+        self, session: Session, dialect: str, now: float, real: float, tails: Mapping[str, Tail]
+    ) -> None:
         self.session = session
         self.rows = session.rows
         self.locked = session.locked
@@ -54,6 +69,9 @@ class Tx:
         self.dialect = dialect
         self.now = now
         self.real = real
+        self.tails = tails
+        """By run id. They spare a task that follows closely on the last a read of the journal."""
+        self.new_tails: list[tuple[str, Tail | None]] = []
         self.topics: list[str] = []
         """Whom to wake after the commit."""
         self.due_in = inf
@@ -114,6 +132,13 @@ class Tx:
             return self._steps[step_id]
         rows = self.locked(_STEP, (step_id,))
         return self.step_from(rows[0]) if rows else None
+
+    def run_and_step(self, step_id: int) -> tuple[Run | None, Step | None]:
+        key = step_id >> SLOT_BITS
+        if step_id not in self._steps:
+            for row in self.locked(_RUN_AND_STEP, (key, step_id)):
+                return self.run_from(row[:4]), self.step_from(row[4:])
+        return self.run(key), self.step(step_id)
 
     def step_from(self, row: Row) -> Step:
         step_id, at, checksum, state = row
@@ -189,6 +214,9 @@ class Tx:
             if events := self.new_events.get(key):
                 record_id, data = key << SLOT_BITS | run.last_event, b"\n".join(events)
                 self.write(_APPEND, (record_id, crc(data, record_id), data))
+                useful = run.closed_at is None and len(data) < _TAIL_BYTES
+                tail = Tail(run.last_event, run.history_bytes, events) if useful else None
+                self.new_tails.append((run.run_id, tail))
             state = encode(run)
             values = (run.status, run.lane, run.at, run.poll, crc(state, key), state)
             if run.closed_at is None:

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from .host import Host
+from .host import Host, remember
 from .records import encode
 from .tx import Tx
 
@@ -54,18 +54,14 @@ def load(host: Host, tx: Tx, namespace: str, worker_id: str) -> Worker | None:
         "SELECT state FROM df_workers WHERE namespace = ? AND worker_id = ?", (namespace, worker_id)
     ):
         worker = _decode(state)
-        if len(host.workers) > 10_000:
-            host.workers.clear()
-        host.workers[namespace, worker_id] = worker
+        remember(host.workers, (namespace, worker_id), worker)
         return worker
     host.workers.pop((namespace, worker_id), None)
     return None
 
 
-def taker(host: Host, tx: Tx, namespace: str, worker_id: str) -> Worker | None:
-    """The worker, if a completion may hand it another task."""
-    worker = host.workers.get((namespace, worker_id)) or load(host, tx, namespace, worker_id)
-    return None if worker is None or worker.draining else worker
+def known(host: Host, tx: Tx, namespace: str, worker_id: str) -> Worker | None:
+    return host.workers.get((namespace, worker_id)) or load(host, tx, namespace, worker_id)
 
 
 def save(tx: Tx, worker: Worker) -> None:

@@ -72,7 +72,7 @@ def _fenced(tx: Tx, call: Call, fence: _Fence) -> Run:
     """The run, if the caller holds the lease of its task."""
     task_id = call.params[0]
     run = tx.run(polling.task_key(task_id))
-    if run is None or run.namespace != call.namespace or f".{run.run_id}." not in task_id:
+    if run is None or run.namespace != call.namespace or run.run_id not in task_id:
         raise Refusal(404, "task_not_found", "There is no such task.", **_ids(call, fence))
     current = leases.workflow_task_id(run)
     facts: Json = {}
@@ -85,7 +85,7 @@ def _fenced(tx: Tx, call: Call, fence: _Fence) -> Run:
             "stop_reason": f"run_{run.closed_reason}",
             "cancel_requested": run.status in ("cancelled", "terminated"),
         }
-    elif task_id.rpartition(".")[0] != current.rpartition(".")[0] or run.lane is None:
+    elif task_id.rpartition("x")[0] != current.rpartition("x")[0] or run.lane is None:
         reason, message = "task_not_leased", "The task has been answered already."
     elif run.owner is None or (run.at or 0) < tx.real:
         reason, message = "lease_expired", "The task's lease has ended."

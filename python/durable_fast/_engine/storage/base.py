@@ -12,6 +12,7 @@ Row = tuple[Any, ...]
 
 class Mode(enum.IntEnum):
     READ = 0
+    """Each statement sees what has been committed by then."""
     UNSYNCED = 1
     """For leases and queries, which a power cut may take away without harm."""
     DURABLE = 2

@@ -124,7 +124,8 @@ class SqliteStore:
                     if connection.total_changes != changes:
                         raise
                     job.error = refusal
-            session.execute("COMMIT")
+            if mode is not Mode.READ:
+                session.execute("COMMIT")
         except BaseException:
             connection.rollback()
             raise
@@ -156,6 +157,9 @@ class SqliteStore:
                 "it holds other tables. To keep workflows beside them, add ?shared=true to the URL"
             )
         current = ours and schema.is_current(session, self._path)
+        if not tables:
+            # A commit changes a few hundred bytes on each of five pages, and syncs them whole.
+            session.rows("PRAGMA page_size=1024")
         session.rows("PRAGMA journal_mode=WAL")
         session.rows("PRAGMA fullfsync=ON")  # On macOS a plain fsync stops at the drive's cache.
         session.rows(f"PRAGMA journal_size_limit={64 << 20}")
@@ -255,7 +259,6 @@ def _parse(url: str) -> tuple[str, bool]:
 
 def _begin(session: _Session, mode: Mode) -> None:
     if mode is Mode.READ:
-        session.execute("BEGIN")
         return
     if session.synchronous is not mode:
         session.execute(_SYNCHRONOUS[mode])
