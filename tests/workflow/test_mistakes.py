@@ -130,6 +130,19 @@ def test_an_unencodable_argument_raises_at_the_call_and_leaves_no_command():
     assert [it["type"] for it in commands_of(main)] == ["complete_workflow"]
 
 
+def test_a_bug_is_not_compensated_even_by_hand():
+    def main(ctx):
+        saga = ctx.saga()
+        saga.add_compensation("undo")
+        try:
+            return ctx.missing
+        except Exception as error:
+            saga.compensate(error)
+
+    with pytest.raises(AttributeError):
+        commands_of(main)
+
+
 def test_a_mismatch_cannot_be_caught():
     def main(ctx):
         for name in ("b", "a", "c"):
@@ -185,7 +198,7 @@ def test_a_deprecated_patch_takes_the_place_of_its_marker():
 
 def test_an_operation_that_never_starts_warns():
     with pytest.warns(RuntimeWarning, match="without starting activity 'echo'"):
-        commands_of(lambda ctx: [ctx.defer_activity(echo, 1)] and None)
+        commands_of(lambda ctx: ctx.defer_activity(echo, 1).done)
 
 
 def test_a_side_effect_that_raises_does_so_on_replay_too(env_for):

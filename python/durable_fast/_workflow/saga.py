@@ -33,8 +33,7 @@ class Saga:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        # A bad deploy undoes nothing: the run waits for corrected code.
-        if isinstance(error, Exception) and not isinstance(error, BAD_CODE):
+        if isinstance(error, Exception):
             self.compensate(error)
 
     def run(self, function: Callable[[Self], R] | Callable[[], R], /) -> R:
@@ -68,6 +67,8 @@ class Saga:
         Cancellation does not interrupt them. The first that fails for good stops the rest.
         """
         run = self._run
+        if isinstance(failure, BAD_CODE):
+            raise failure  # A bad deploy undoes nothing: the run waits for corrected code.
         run.check("Saga.compensate", True)
         if self._begun:
             return

@@ -1,0 +1,60 @@
+"""The examples of the manual run, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import durable_fast
+from durable_fast import codec, errors, testing
+from tests.support.programs import clean_environment, run_python
+
+ROOT = Path(__file__).parents[1]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^(<!-- needs: server -->\n+)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+WITH_CODE = [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))]
+
+
+@pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
+def test_the_examples_of_a_page_run_as_one_script(page, tmp_path):
+    script = []
+    for needs_server, code in BLOCK.findall(page.read_text("utf-8")):
+        compile(code, page.name, "exec")
+        script += [] if needs_server else [code]
+    (tmp_path / "page.py").write_text("\n".join(script), "utf-8")
+    run_python("page.py", cwd=tmp_path, env=clean_environment())
+
+
+def test_links_lead_to_files_and_headings():
+    for page in PAGES:
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
+        for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
+            name, _, anchor = link.partition("#")
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name}: {link}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings]
+                assert anchor in anchors, f"{page.name}: {link}"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert [it.name for it in (ROOT / "docs").glob("*.md") if f"docs/{it.name}" not in readme] == []
+
+
+def test_the_reference_names_every_export_and_its_members():
+    reference = (ROOT / "docs" / "api.md").read_text("utf-8")
+    names = [name for module in (durable_fast, codec, errors, testing) for name in module.__all__]
+    for owner in ("Client", "WorkflowHandle", "WorkflowContext", "Operation", "Worker", "Saga"):
+        names += [it for it in dir(getattr(durable_fast, owner)) if not it.startswith("_")]
+    assert [name for name in names if not re.search(rf"[`.@]{name}\b", reference)] == []
+
+
+def test_the_demo_resumes_without_repeating_a_step(tmp_path):
+    demo = ROOT / "examples" / "crash_demo.py"
+    output = run_python(str(demo), cwd=tmp_path, env=clean_environment()).stdout
+    before, after = output.split("is killed")
+    assert (before.count("paid"), before.count("pack:"), before.count("ship:")) == (1, 3, 0)
+    assert (after.count("paid"), after.count("pack:"), after.count("ship:")) == (0, 0, 1)
+    assert "Receipt(payment='payment-1001'" in after

@@ -1,0 +1,117 @@
+"""The exports, which are permanent, and the direction of imports."""
+
+import ast
+import graphlib
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import durable_fast
+
+EXPORTS = {
+    "durable_fast": """
+        ActivityContext AsyncClient AsyncPage AsyncServiceCallHandle AsyncWorkflowHandle Auth Client
+        MessageStream Operation Page PollResponse Request Response Retry Saga ScheduleDescription
+        ServiceCallHandle ServiceOperationResult StreamMessage Transport Worker WorkflowContext
+        WorkflowDescription WorkflowHandle activity current_activity query signal update workflow
+    """,
+    "durable_fast.codec": """
+        decode decode_envelope decode_many encode encode_many envelope fingerprint install uninstall
+    """,
+    "durable_fast.errors": """
+        ActivityCancelled ActivityFailed ApplicationError ChildWorkflowFailed CodecError
+        DeadlineExceeded DurableError NonDeterministicWorkflow QueryFailed SagaCompensationFailed
+        ServerError ServiceOperationFailed TransportError Unsupported UpdateFailed
+        WorkflowAlreadyStarted WorkflowCancelled WorkflowClosed WorkflowFailed WorkflowNotFound
+        WorkflowTerminated WorkflowTimedOut
+    """,
+    "durable_fast.testing": "ActivitySpy ReplayResult WorkflowEnvironment replay",
+}
+
+MEMBERS = {
+    "WorkflowContext": """
+        activity all any child_workflow continue_as_new continue_as_new_suggested defer_activity
+        defer_child_workflow defer_condition defer_service_operation defer_timer deprecate_patch
+        first get_version is_cancellation_requested is_replaying logger map message_stream now
+        on_query on_signal on_update parallel patched race raise_if_cancellation_requested random
+        run_id saga service_operation side_effect signals sleep sleep_until some spawn
+        upsert_search_attributes uuid4 wait_condition workflow_id
+    """,
+    "Operation": "cancel done result start",
+    "Saga": "add_compensation compensate run",
+    "MessageStream": "receive receive_one",
+    "ActivityContext": "attempt heartbeat idempotency_key workflow_id",
+    "Worker": "run stop tick",
+    "Client": "close cluster_info execute handle list_workflows namespace start with_namespace",
+    "WorkflowHandle": """
+        append_message archive cancel describe export_history history query repair
+        request_cancellation result runs selected_run signal terminate update
+    """,
+}
+
+# What each subpackage may import, besides the modules at the top and `_protocol`.
+MAY_IMPORT = {
+    "_protocol": set(),
+    "_workflow": set(),
+    "_engine": set(),
+    "_temporal": set(),
+    "_transport": {"_engine", "_temporal"},
+    "_client": {"_transport"},
+    "_worker": {"_client", "_transport", "_workflow"},
+}
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_exports(name):
+    assert sorted(importlib.import_module(name).__all__) == EXPORTS[name].split()
+
+
+@pytest.mark.parametrize("name", MEMBERS)
+def test_members(name):
+    public = [it for it in dir(getattr(durable_fast, name)) if not it.startswith("_")]
+    assert public == MEMBERS[name].split()
+
+
+def import_graph():
+    root = Path(durable_fast.__file__).parent
+    paths = {
+        ".".join(path.relative_to(root.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        ): path
+        for path in root.rglob("*.py")
+    }
+    graph = {module: set() for module in paths}
+    for module, path in paths.items():
+        package = module if path.name == "__init__.py" else module.rpartition(".")[0]
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                for alias in node.names:
+                    member = f"{base}.{alias.name}"
+                    if member in paths or (base in paths and alias.name != "_core"):
+                        graph[module].add(member if member in paths else base)
+    return graph
+
+
+def test_imports_have_no_cycle_and_point_one_way():
+    graph = import_graph()
+    graphlib.TopologicalSorter(graph).prepare()
+    subpackages = {name.split(".")[1] for name in graph if name.count(".") > 1} - {"_protocol"}
+    for module, imported in graph.items():
+        own = [*module.split("."), ""][1]
+        used = {[*name.split("."), ""][1] for name in imported} & subpackages - {own}
+        if own in MAY_IMPORT:
+            assert used <= MAY_IMPORT[own], module
+        elif own not in (*subpackages, "", "__main__"):
+            assert not used, module
+
+
+def test_importing_the_package_loads_no_backend_and_no_extra():
+    program = "import sys, durable_fast; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "durable_fast._core" in loaded
+    heavy = {"asyncio", "click", "django", "httpx", "psycopg", "sqlite3", "temporalio", "uvicorn"}
+    assert not heavy & set(loaded)
