@@ -10,6 +10,7 @@ use durable_fast_core::replay::{
     Error, GroupKind, InputKind, Level, Matcher, Shape, StepKind, Version,
 };
 use libfuzzer_sys::fuzz_target;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 const EVENT_TYPES: &str = "WorkflowStarted ActivityScheduled ActivityCompleted ActivityFailed \
@@ -130,8 +131,7 @@ fn act(matcher: &mut Matcher, action: &Action) -> Result<(), Error> {
                     assert_eq!(matcher.step(position), Some((step, false)));
                 }
                 if let InputKind::Reported { report, .. } = &input.kind {
-                    serde_json::from_str::<&serde_json::value::RawValue>(report)
-                        .expect("a report is JSON");
+                    serde_json::from_str::<&RawValue>(report).expect("a report is JSON");
                 }
             }
         }
@@ -143,6 +143,7 @@ fn run(data: &[u8]) -> Result<(), Error> {
     let mut matcher = Matcher::default();
     if let [b'[' | b'{', ..] = data {
         matcher.read(data)?;
+        serde_json::from_slice::<&RawValue>(data).expect("whatever is read is JSON");
     } else {
         for action in
             Vec::<Action>::arbitrary_take_rest(Unstructured::new(data)).unwrap_or_default()
