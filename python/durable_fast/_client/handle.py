@@ -122,7 +122,7 @@ class WorkflowHandle(Generic[_R_co]):
 
     def _wait(self, timeout: Duration | None) -> Wait[_R_co]:
         def look(hold: float, patience: float) -> tuple[_R_co] | None:
-            holds = hold and self._connection.extensions().get("wait_closed")
+            holds = hold and self._connection.extensions(patience).get("wait_closed")
             query = {"wait_closed_seconds": f"{math.ceil(hold * 1000) / 1000:g}"} if holds else None
             run = self._call(
                 Route.DESCRIBE,
@@ -133,7 +133,7 @@ class WorkflowHandle(Generic[_R_co]):
             )
             return self._outcome(run)
 
-        return Wait(look, timeout, f"workflow {self.id!r}", reach=self._connection.extensions)
+        return Wait(self._connection.backend, look, timeout, f"workflow {self.id!r}")
 
     def _outcome(self, run: Json) -> tuple[_R_co] | None:
         if member(run, "status", str) not in _CLOSED:

@@ -99,7 +99,7 @@ class ServiceCallHandle(Generic[_R_co]):
         return self._wait(timeout).block()
 
     def _wait(self, timeout: Duration | None) -> Wait[ServiceOperationResult[_R_co]]:
-        return Wait(self._look, timeout, f"service call {self.call_id!r}")
+        return Wait(self._connection.backend, self._look, timeout, f"service call {self.call_id!r}")
 
     def _look(self, hold: float, patience: float) -> tuple[ServiceOperationResult[Any]] | None:
         call = self._connection.call(
@@ -280,7 +280,7 @@ class Services:
                 return (handle._result(call),)
             return handle._look(hold, patience)
 
-        wait = Wait(look, timeout, f"the call of service operation {names[-1]!r}")
+        wait = Wait(self._connection.backend, look, timeout, f"the call of {names[-1]!r}")
         limit = _LONGEST_HOLD if timeout is None else _values.seconds(timeout, "timeout")
         hold = math.floor(min(limit, _LONGEST_HOLD))
         how = given(mode_override=mode, wait_for=wait_for)

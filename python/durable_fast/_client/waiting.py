@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from .._transport.backend import Backend
 from .._transport.refusals import asked_delay, is_outage
 from .._values import Duration, seconds
 from ..errors import DeadlineExceeded, DurableError
@@ -26,16 +27,10 @@ class Wait(Generic[_R]):
     """The steps of one wait. A thread takes them in `block`; an event loop has its own driver."""
 
     def __init__(
-        self,
-        look: Look[_R],
-        timeout: Duration | None,
-        what: str,
-        *,
-        reach: Callable[[], object] | None = None,
+        self, backend: Backend, look: Look[_R], timeout: Duration | None, what: str
     ) -> None:
-        """`reach` fails if the backend has never answered, which is no outage to sit out."""
+        self._backend = backend
         self._look = look
-        self._reach = reach
         self._timeout = math.inf if timeout is None else seconds(timeout, "timeout")
         self._what = what
         self._looked_at = time.monotonic()
@@ -45,15 +40,14 @@ class Wait(Generic[_R]):
         self._outage_began = 0.0
 
     def look(self, hold: float) -> tuple[_R] | None:
-        if self._reach is not None:
-            self._reach()
         self._looked_at = time.monotonic()
         left = max(self._deadline - self._looked_at, 0)
         hold = min(hold, left)
         try:
             outcome = self._look(hold, min(left, hold + _LONGEST_HOLD) + _ANSWER_GRACE)
         except DurableError as error:
-            if not is_outage(error) and asked_delay(error) is None:
+            passing = is_outage(error) or asked_delay(error) is not None
+            if not (passing and self._backend.has_answered):  # Else the URL may just be wrong.
                 raise
             if self._outage is None:
                 self._outage_began = time.monotonic()

@@ -58,6 +58,7 @@ class Backend:
         self._refusal: str | None = None
         self._lock = threading.Lock()
         self.cluster_info: dict[str, Any] | None = None
+        self.has_answered = False
         _backends.add(self)
 
     def transport(self) -> Transport:

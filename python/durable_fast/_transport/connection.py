@@ -124,6 +124,7 @@ class Connection:
             try:
                 response = self.backend.transport().send(self._authorized(request))
                 if 200 <= response.status < 300:
+                    self.backend.has_answered = True
                     return response
                 raise refusal(response, params[0] if params else None)
             except (ServerError, TransportError) as error:
@@ -148,18 +149,20 @@ class Connection:
         except DurableError:
             return False
 
-    def worker_protocol(self) -> Json:
+    def worker_protocol(self, timeout: float | None = None) -> Json:
         """That part of cluster info, which is fetched once for all clients of a backend."""
         info = self.backend.cluster_info
         if info is None:
-            info = self.backend.cluster_info = self.call(Route.CLUSTER_INFO)
+            repeat = Repeat.FREELY if timeout is None else Repeat.IF_UNHEARD
+            info = self.call(Route.CLUSTER_INFO, timeout=timeout, repeat=repeat)
+            self.backend.cluster_info = info
         return _object(info.get("worker_protocol"))
 
-    def capabilities(self) -> Json:
-        return _object(self.worker_protocol().get("server_capabilities"))
+    def capabilities(self, timeout: float | None = None) -> Json:
+        return _object(self.worker_protocol(timeout).get("server_capabilities"))
 
-    def extensions(self) -> Json:
-        return _object(self.capabilities().get(names.EXTENSION))
+    def extensions(self, timeout: float | None = None) -> Json:
+        return _object(self.capabilities(timeout).get(names.EXTENSION))
 
     def deduplicates(self) -> bool:
         """Our backends do. A Durable Workflow server may only record the `request_id`."""
