@@ -204,6 +204,14 @@ class TestFork:
         before, child, after = (address for *_, address in server.seen)
         assert child not in (before, after)
 
+    def test_a_child_writes_to_the_parents_sqlite_file(self, tmp_path):
+        with Client(f"sqlite:///{tmp_path}/app.db") as client:
+            client.start("wf", id="before")
+            assert in_child(lambda: (client.start("wf", id="child"), client.close())) == 0
+            client.start("wf", id="after")
+            ids = {run.workflow_id for run in client.list_workflows()}
+        assert ids == {"before", "child", "after"}
+
     def test_an_async_client_gets_fresh_threads(self, server):
         client = AsyncClient(server.url)
         asyncio.run(client.list_workflows())

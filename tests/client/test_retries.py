@@ -111,6 +111,11 @@ def test_a_wait_reports_an_outage_that_outlasts_it(monkeypatch):
         client.handle("w").result()
 
 
+def test_a_wait_sits_out_an_outage_that_follows_the_start():
+    client, _ = scripted(OK, LOST, LOST, {}, DONE, cluster_info="scripted")
+    assert client.execute("wf") == 7
+
+
 def test_a_wait_fails_at_once_on_a_backend_that_never_answered():
     client, transport = scripted(LOST, cluster_info="scripted")
     with pytest.raises(errors.TransportError):

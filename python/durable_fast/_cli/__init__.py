@@ -30,7 +30,8 @@ def main() -> NoReturn:
     except errors.TransportError as error:
         _exit(_UNREACHABLE, f"Error: {error}")
     except errors.DurableError as error:
-        _exit(_FAILED, f"Error: {_explain(error)}")
+        is_down = isinstance(error, errors.ServerError) and error.status in (502, 503, 504)
+        _exit(_UNREACHABLE if is_down else _FAILED, f"Error: {_explain(error)}")
 
 
 def _exit(code: int, message: str) -> NoReturn:

@@ -72,6 +72,7 @@ def connect() -> Client:
             token=setting("token"),
             worker_token=setting("worker_token"),
         )
+        client._connection.backend.transport()  # Only the backend can judge the rest of its URL.
     except ValueError as error:
         raise click.UsageError(str(error)) from error
     return ctx.with_resource(client)

@@ -81,9 +81,9 @@ def serve(host: str, port: int, operator_token: str | None, log_level: str) -> N
 @click.command()
 @with_client
 def prune(client: Client) -> None:
-    """Delete closed runs that are past their namespace's retention, on the embedded engine."""
+    """Delete closed runs that are past their retention, in every namespace of an embedded engine."""
     answer = client.namespaces.prune()
-    show(answer, facts(answer))
+    show(answer, facts({key.replace("_", " ").capitalize(): n for key, n in answer.items()}))
 
 
 COMMANDS = worker, serve, prune

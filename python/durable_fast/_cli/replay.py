@@ -12,7 +12,6 @@ from typing import Any
 import click
 import msgspec
 
-from .. import testing
 from .._definitions import lookup
 from ..errors import NonDeterministicWorkflow, WorkflowNotFound
 from .backend import connect, shared_options
@@ -102,6 +101,8 @@ def _runs(ids: tuple[str, ...], filters: Mapping[str, Any]) -> list[_Source]:
 
 
 def _check(source: _Source, workflows: Mapping[str, Any], ignore_unknown: bool) -> _Verdict:
+    from .. import testing  # It brings the engine, which other commands may not need.
+
     label, load = source
     try:
         history = load()
@@ -160,7 +161,8 @@ def _report(verdicts: list[_Verdict]) -> Iterator[str]:
             continue
         title = f"{each.source} ({each.workflow_type})" if each.workflow_type else each.source
         if each.outcome == "mismatch" and (each.recorded or each.requested):
-            yield f"{title}: mismatch at step {each.sequence} ({each.reason})"
+            step = "" if each.sequence is None else f" at step {each.sequence}"
+            yield f"{title}: mismatch{step}" + (f" ({each.reason})" if each.reason else "")
             yield f"  recorded:   {each.recorded or 'nothing'}"
             yield f"  requested:  {each.requested or 'nothing'}"
         else:

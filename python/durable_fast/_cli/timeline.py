@@ -134,8 +134,10 @@ def _note_values(entry: Entry, payload: _Payload) -> None:
     given = given or (payload.get("activity") or {}).get("arguments")
     if given and entry.arguments is msgspec.UNSET:
         entry.arguments = decoded(given)
-    if entry.kind in ("activity", "child") and entry.status == "running":
-        entry.attempts = payload.get("attempt_number") or (entry.attempts or 0) + 1
+    if payload.get("attempt_number"):
+        entry.attempts = payload["attempt_number"]
+    elif entry.status == "running":
+        entry.attempts = (entry.attempts or 0) + 1
     entry.due_at = payload.get("retry_available_at") or payload.get("fire_at")
     result = payload.get("result") or payload.get("output") or payload.get("response_payload")
     if payload.get("message") and not result:

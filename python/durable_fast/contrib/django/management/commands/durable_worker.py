@@ -47,7 +47,7 @@ class Command(BaseCommand):
             worker = worker_for(
                 get_client(), found, options["task_queue"], options["role"], options["concurrency"]
             )
-            worker._around_activity = _as_a_request
+            worker._around_activity = _as_a_request  # type: ignore[method-assign]
             worker.run()
         except (DurableError, ValueError) as error:
             raise CommandError(str(error)) from error

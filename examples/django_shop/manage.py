@@ -1,0 +1,13 @@
+"""A Django project whose own database also keeps its workflows.
+
+Run `python manage.py migrate --run-syncdb`, then `python manage.py runserver` and
+`python manage.py durable_worker` side by side.
+"""
+
+import os
+
+from django.core.management import execute_from_command_line
+
+if __name__ == "__main__":
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "shop.settings")
+    execute_from_command_line()

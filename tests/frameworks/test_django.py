@@ -1,0 +1,166 @@
+"""The Django example, run through its manage.py."""
+
+import shutil
+import textwrap
+import uuid
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support.programs import clean_environment, listening, python_running, run_python
+from tests.support.servers import eventually, free_port
+
+pytest.importorskip("django")
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "django_shop"
+
+
+class Site:
+    def __init__(self, path):
+        shutil.copytree(EXAMPLE, path, ignore=shutil.ignore_patterns("*.db*", "__pycache__"))
+        self.path = path
+        self.options = {"cwd": path, "env": clean_environment()}
+
+    def append(self, name, text):
+        with open(self.path / "shop" / name, "a") as file:
+            file.write(f"\n{textwrap.dedent(text)}\n")
+
+    def manage(self, *args, code=0):
+        return run_python("manage.py", *args, code=code, **self.options)
+
+    def running(self, *args):
+        return python_running("manage.py", *args, **self.options)
+
+    def shell(self, code):
+        self.append("script.py", code)
+        return self.manage("shell", "-v0", "-c", "import shop.script").stdout
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path / "a site?")
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def migrated(request, site):
+    if request.param == "postgresql":
+        server, name = request.getfixturevalue("postgres"), f"shop {uuid.uuid4().hex}"
+        server.execute(f'CREATE DATABASE "{name}"')
+        database = {
+            "ENGINE": "django.db.backends.postgresql",
+            "NAME": name,
+            "USER": "tests",
+            "PASSWORD": "p@ss/w&rd=",
+            "HOST": "127.0.0.1",
+            "PORT": server.port,
+            "OPTIONS": {"connect_timeout": 30},
+        }
+        site.append("settings.py", f"DATABASES = {{'default': {database}}}")
+    site.manage("migrate", "--run-syncdb")
+    return site
+
+
+def test_an_order_is_fulfilled_in_the_projects_own_database(migrated):
+    port = free_port()
+    with (
+        migrated.running("runserver", "--noreload", str(port)),
+        migrated.running("durable_worker") as worker,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as http,
+    ):
+        eventually(lambda: listening(port))
+        ids = [http.post("/orders", data={"item": "kettle"}).json()["id"] for _ in range(10)]
+        for id in ids:
+            eventually(lambda id=id: http.get(f"/orders/{id}").json() == {"status": "shipped"})
+    assert worker.returncode == 0 and "Traceback" not in worker.log
+    runs = migrated.shell("""
+        from django.db import connection
+        schema = "durable_fast." if connection.vendor == "postgresql" else ""
+        with connection.cursor() as cursor:
+            cursor.execute(f"SELECT count(*) FROM {schema}df_runs")
+            print(*cursor.fetchone())
+    """)
+    assert runs == "10\n"
+
+
+def test_only_a_commit_starts_a_workflow(site):
+    started = site.shell("""
+        import pytest
+        from django.db import transaction
+        from durable_fast.contrib.django import get_client, start_on_commit
+        from shop.workflows import fulfil
+
+        with pytest.raises(KeyError), transaction.atomic():
+            start_on_commit(fulfil, 1, id="rolled-back")
+            raise KeyError
+        with transaction.atomic():
+            with pytest.raises(TypeError, match="order_id"):
+                start_on_commit(fulfil)
+            with pytest.raises(transaction.TransactionManagementError, match="start_on_commit"):
+                get_client().start(fulfil, 2, id="would-deadlock")
+            made_up = start_on_commit(fulfil, 3)
+        start_on_commit(fulfil, 4, id="at-once")
+        ids = [run.workflow_id for run in get_client().list_workflows()]
+        print(ids == ["at-once", made_up])
+    """)
+    assert started == "True\n"
+
+
+def test_an_activity_never_inherits_a_connection(site):
+    site.append(
+        "activities.py",
+        """
+        from django.db import connection
+        from durable_fast import activity, workflow
+
+        @activity
+        def was_connected() -> bool:
+            before = connection.connection is not None
+            connection.ensure_connection()
+            return before
+
+        @workflow
+        def thrice(ctx):
+            return [ctx.activity(was_connected) for _ in range(3)]
+        """,
+    )
+    with site.running("durable_worker", "--concurrency", "1"):
+        result = site.shell("""
+            from durable_fast.contrib.django import get_client
+            print(get_client().execute("thrice", timeout=60))
+        """)
+    assert result == "[False, False, False]\n"
+
+
+def test_a_projects_own_tests_get_a_backend_in_memory(site):
+    site.append(
+        "tests.py",
+        """
+        from django.test import TestCase
+        from durable_fast.contrib.django import get_client
+
+        class Placing(TestCase):
+            def test_it_starts_the_workflow(self):
+                with self.captureOnCommitCallbacks(execute=True):
+                    self.client.post("/orders", {"item": "kettle"})
+                self.assertEqual(get_client().handle("order-1").describe().workflow_type, "fulfil")
+        """,
+    )
+    assert "Ran 1 test" in site.manage("test").stderr
+    assert not (site.path / "shop.db").exists()
+
+
+@pytest.mark.parametrize(
+    ("setting", "code", "text"),
+    [
+        ("DURABLE_FAST = {'url': 'memory://'}", 1, "durable_fast.E001"),
+        ("DURABLE_FAST = {'DATABASE': 'other'}", 1, "DATABASES lacks"),
+        ("DATABASES = {}", 1, "only in SQLite or PostgreSQL"),
+        ("DATABASES['default']['OPTIONS'] = {}", 0, "durable_fast.W001"),
+        ("DATABASES = {}; DURABLE_FAST = {'URL': 'memory://'}", 0, "no issues"),
+    ],
+)
+def test_settings_are_checked(site, setting, code, text):
+    site.append("settings.py", setting)
+    done = site.manage("check", code=code)
+    assert text in done.stdout + done.stderr
