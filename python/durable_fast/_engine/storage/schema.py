@@ -49,13 +49,16 @@ _FORMAT_1 = (
     "CREATE INDEX df_alarms_by_due ON df_alarms (due_at)",
     """CREATE TABLE df_workers (
         namespace {text} NOT NULL, worker_id {text} NOT NULL, task_queue {text} NOT NULL,
-        alive_until {real} NOT NULL, state {blob} NOT NULL, contracts {blob} NOT NULL,
+        alive_until {real} NOT NULL, found_dead {int} NOT NULL,
+        state {blob} NOT NULL, contracts {blob} NOT NULL,
         PRIMARY KEY (namespace, worker_id))""",
     # The contract that was registered last, which outlives its worker.
     """CREATE TABLE df_contracts (
         namespace {text} NOT NULL, task_queue {text} NOT NULL, workflow_type {text} NOT NULL,
         contract {blob} NOT NULL, PRIMARY KEY (namespace, task_queue, workflow_type))""",
     "CREATE INDEX df_runs_by_close ON df_runs (closed_at, id)",
+    """CREATE INDEX df_runs_failed ON df_runs (id)
+        WHERE status IN ('failed', 'cancelled', 'terminated')""",
     """CREATE TABLE df_attributes (
         namespace {text} NOT NULL, name {text} NOT NULL, type {text} NOT NULL,
         PRIMARY KEY (namespace, name))""",
