@@ -66,6 +66,7 @@ def test_heartbeats_put_off_the_heartbeat_timeout_and_renewals_do_not(wire):
     for _ in range(3):
         wire.advance(4)
         assert wire.accepted(task, "heartbeat", details={"n": 1})["can_continue"]
+    assert '{"n":1}' in wire.describe()["wait_reason"]
     wire.advance(4)
     wire.ok("POST", "/worker/heartbeat", {"worker_id": "w", "leases": [task["task_id"]]})
     wire.advance(1)

@@ -72,6 +72,17 @@ def test_a_heartbeat_renews_the_leases_that_it_lists_and_no_others(wire, expire_
     wire.keep_waiting(task)
 
 
+def test_after_a_stall_workers_get_time_to_renew(wire, expire_leases, monkeypatch):
+    wire.begin(activity())
+    task = wire.poll("activity")
+    true_time = time.time
+    monkeypatch.setattr(time, "time", lambda: true_time() + 3600)  # As after a laptop's sleep.
+    expire_leases(wire, 3600)
+    wire.ok("POST", "/worker/heartbeat", {"worker_id": "w", "leases": [task["task_id"]]})
+    assert wire.poll("activity") is None
+    wire.finish(task)
+
+
 def test_a_jump_of_the_injected_clock_ends_no_lease(wire):
     wire.start()
     task = wire.poll()
@@ -159,6 +170,21 @@ def test_a_blocked_run_waits_for_corrected_code(wire, cure):
     else:
         wire.register("new")
     assert len(wire.poll()["history_events"]) == 3
+
+
+@pytest.mark.parametrize("end", ["leaves", "dies"])
+def test_a_run_that_old_code_blocked_goes_on_when_that_worker_is_gone(wire, expire_leases, end):
+    wire.register("new", ordered=False)
+    wire.start()
+    wire.fail(wire.poll(), "replay failed: unknown marker")
+    assert wire.poll(worker="new") is None
+    if end == "leaves":
+        wire.ok("DELETE", "/worker/registrations/w")
+    else:
+        expire_leases(wire, 11)
+    wire.fail(wire.poll(worker="new"), "replay failed: still")
+    wire.advance(1)
+    assert wire.poll(worker="new") is None
 
 
 def test_history_pages_end_where_the_task_was_cut(wire):

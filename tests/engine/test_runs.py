@@ -206,6 +206,16 @@ def test_a_batch_over_the_limit_is_refused_with_size_and_limit(wire):
     assert (status, body["current_value"], body["configured_limit"]) == (422, 10_001, 10_000)
 
 
+@pytest.mark.parametrize(
+    "memo", [{"a": "x" * 300_000}, json.loads('{"a":' * 33 + "1" + "}" * 33)], ids=["size", "depth"]
+)
+def test_a_memo_over_a_limit_is_refused_and_starts_nothing(wire, memo):
+    body = {"workflow_id": "wf", "workflow_type": "main", "memo": memo}
+    status, answer = wire.send("POST", "/workflows", body)
+    assert (status, answer["reason"]) == (422, "structural_limit_exceeded")
+    assert wire.start()["outcome"] == "started_new"
+
+
 def test_the_official_sdk_verifies_an_export(wire):
     wire.begin(activity(), memo={"name": "Zoë"})
     wire.finish(wire.poll("activity"), 1)

@@ -209,7 +209,8 @@ def _describe(tx: Tx, run: Run, step: Step) -> str:
     activity = of(step)
     subject = f"activity {step.facts['activity_type']!r}"
     if activity.owner is not None:
-        return f"{subject}, attempt {activity.attempt}, running on worker {activity.owner!r}"
+        text = f"{subject}, attempt {activity.attempt}, running on worker {activity.owner!r}"
+        return f"{text}, last heartbeat {activity.progress}" if activity.progress else text
     if step.lane is None:
         return (
             f"{subject}, attempt {activity.attempt} at {stamp(activity.ready_at)}"

@@ -11,7 +11,7 @@ from .._protocol.routes import Route
 from .._protocol.shapes import parse
 from . import activities, failures, leases, polling, registry, workers
 from .host import Host
-from .inputs import MAX_PROGRESS_BYTES, NULL, blob, over_limit
+from .inputs import NULL, blob
 from .records import Run, Step, encode, stamp
 from .storage.base import Mode, Row
 from .tx import Tx
@@ -114,9 +114,7 @@ def _heartbeat(host: Host, call: Call) -> tuple[int, Json]:
         for key in ("details", "message", "current", "total", "unit")
         if call.body.get(key) is not None
     }
-    if (size := len(encode(progress))) > MAX_PROGRESS_BYTES:
-        what = "The size of a heartbeat's details in bytes"
-        raise over_limit("heartbeat_size_bytes", what, size, MAX_PROGRESS_BYTES)
+    shown = encode(progress)[:200].decode(errors="ignore") if progress else None
 
     def work(tx: Tx) -> Json:
         run, step = _fenced(tx, call, fence)
@@ -125,7 +123,7 @@ def _heartbeat(host: Host, call: Call) -> tuple[int, Json]:
         if step is None or worker is None or (step.due_at and step.due_at <= tx.now):
             return body | _over(run, "attempt_closed") | {"heartbeat_recorded": False}
         activity = activities.of(step)
-        activity.heartbeat_at, activity.progress = tx.now, progress or activity.progress
+        activity.heartbeat_at, activity.progress = tx.now, shown or activity.progress
         leases.extend_activity(tx, step, worker)
         return body | {
             "can_continue": True,

@@ -6,7 +6,7 @@ import msgspec
 
 from .._protocol.dispatch import Json
 from .._protocol.shapes import Object, Text
-from .inputs import NULL, blob
+from .inputs import NULL, blob, check_nesting
 
 _SHARED = (
     "failure_category",
@@ -73,6 +73,7 @@ class FailCommand(msgspec.Struct, kw_only=True):
 
     def facts(self) -> Json:
         given = dict(self.exception or {})
+        check_nesting(given, "the exception")
         failure = Failure(
             message=self.message,
             type=self.exception_type or given.get("type"),

@@ -9,7 +9,6 @@ from .._protocol.shapes import number
 from . import journal, labels, registry, runs
 from .describe import bucket
 from .host import Host
-from .inputs import encoded, envelope
 from .records import stamp
 from .tx import Tx
 
@@ -77,7 +76,6 @@ def _bundle(tx: Tx, call: Call) -> Json:
             "workflow_type": run.workflow_type,
             "business_key": run.business_key,
             "memo": memo,
-            "memo_payload": envelope(encoded(memo, "memo")),
             "search_attributes": attributes,
             "status": run.status,
             "status_bucket": bucket(run.status),

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import Any, TypeVar
 
 from ..errors import TransportError
@@ -42,6 +43,9 @@ class Host:
         self.sweep_at = 0.0
         """When, in monotonic time, to look for due work."""
         self.sweep_sooner = threading.Event()
+        self.last_sweep = 0.0 if self.remote else inf
+        """When this process last reached the database. A server may have been down for long."""
+        self.leases_spared_until = 0.0
 
     def read(self, work: Callable[[Tx], T]) -> T:
         return self.write(work, Mode.READ)

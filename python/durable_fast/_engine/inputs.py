@@ -19,7 +19,8 @@ MAX_STREAMS = 1_000
 MAX_MEMO_BYTES = 256 << 10
 MAX_ATTRIBUTES = 100
 MAX_ATTRIBUTE_BYTES = 40 << 10
-MAX_PROGRESS_BYTES = 64 << 10
+MAX_NESTING = 32
+"""Of plain JSON that is stored: a memo, or the facts about an exception."""
 MAX_REDELIVERIES = 10
 
 NO_ARGUMENTS = "wwHioz3/VYAiNwwA"
@@ -38,6 +39,16 @@ def over_limit(kind: str, what: str, value: int, limit: int, status: int = 422) 
         configured_limit=limit,
         limit=limit,
     )
+
+
+def check_nesting(value: Json, what: str) -> None:
+    level: list[Any] = [value]
+    for _ in range(MAX_NESTING):
+        items = (item for each in level for item in (each.values() if type(each) is dict else each))
+        level = [item for item in items if type(item) in (dict, list)]
+        if not level:
+            return
+    raise over_limit("nesting", f"The nesting of {what}", MAX_NESTING + 1, MAX_NESTING)
 
 
 def blob(value: object, field: str, default: str, codec: object = None) -> str:

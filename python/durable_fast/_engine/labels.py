@@ -6,7 +6,7 @@ import msgspec
 
 from .._protocol.dispatch import Json, invalid
 from . import registry
-from .inputs import MAX_ATTRIBUTE_BYTES, MAX_ATTRIBUTES, MAX_MEMO_BYTES, over_limit
+from .inputs import MAX_ATTRIBUTE_BYTES, MAX_ATTRIBUTES, MAX_MEMO_BYTES, check_nesting, over_limit
 from .records import Run, encode
 from .tx import Tx
 
@@ -40,6 +40,7 @@ def check(tx: Tx, namespace: str, attributes: Json) -> None:
 
 def within_limits(memo: Json, attributes: Json) -> tuple[bytes, bytes]:
     """Both as JSON, unless one is too large."""
+    check_nesting(memo, "the memo")
     memo_json, attributes_json = encode(memo), encode(attributes)
     for kind, what, size, limit in (
         ("memo_size_bytes", "The memo's size in bytes", len(memo_json), MAX_MEMO_BYTES),
@@ -57,6 +58,7 @@ def within_limits(memo: Json, attributes: Json) -> tuple[bytes, bytes]:
 
 
 def store(tx: Tx, run: Run, memo: Json, attributes: Json) -> None:
+    check_nesting(memo, "the memo")
     memo_json, attributes_json = within_limits(memo, attributes)
     for hook in registry.ON_ATTRIBUTES_STORED:
         hook(tx, run, attributes)

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta
 
 from .._protocol.dispatch import invalid
-from .._protocol.shapes import Object, Text
+from .._protocol.shapes import Empty, Text
 from . import labels, registry, steps
 from .inputs import NULL, blob, decoded, encoded, envelope
 from .records import Run
@@ -32,7 +32,7 @@ class RecordVersionMarker(steps.Command):
 
 class UpsertSearchAttributes(steps.Command):
     attributes: Annotated[dict[str, Any], Meta(min_length=1)]
-    attribute_types: Object = None
+    attribute_types: dict[str, str] | Empty | None = None
 
 
 class UpsertMemo(steps.Command):

@@ -4,7 +4,6 @@ import functools
 import os
 import time
 from datetime import UTC, datetime
-from typing import Any
 
 import msgspec
 
@@ -129,7 +128,8 @@ class Activity(_Record):
     owner: str | None = None
     started_at: float = 0.0
     heartbeat_at: float = 0.0
-    progress: Any = None
+    progress: str | None = None
+    """The start of its last heartbeat's details."""
     failure: str | None = None
 
 

@@ -80,9 +80,9 @@ def _register(host: Host, call: Call) -> tuple[int, Json]:
         tx.write("DELETE FROM df_workers WHERE alive_until < ?", (tx.real - _FORGET_SECONDS,))
         place = (worker.namespace, worker.worker_id, worker.task_queue)
         tx.write(
-            "INSERT INTO df_workers VALUES (?,?,?,?,?,?) ON CONFLICT (namespace, worker_id)"
+            "INSERT INTO df_workers VALUES (?,?,?,?,0,?,?) ON CONFLICT (namespace, worker_id)"
             " DO UPDATE SET task_queue = excluded.task_queue, alive_until = excluded.alive_until,"
-            " state = excluded.state, contracts = excluded.contracts",
+            " found_dead = 0, state = excluded.state, contracts = excluded.contracts",
             (*place, worker.alive_until, encode(worker), encode(declared)),
         )
         for name in sorted(request.supported_workflow_types or ()):
@@ -138,6 +138,18 @@ def _unblock(tx: Tx, lane: str) -> None:
             runs.offer_task(tx, tx.run_from(row))
         except Damaged as damage:
             polling.set_aside(tx, "df_runs", row[0], damage)
+
+
+def _unblock_after(tx: Tx, gone: Worker) -> None:
+    """In a rolling deploy, old code can block a run after the last new worker has registered."""
+    for lane in gone.lanes["workflow"]:
+        if workers.serves(tx, gone.namespace, gone.task_queue, "workflow", lane):
+            _unblock(tx, lane)
+
+
+def found_dead(tx: Tx, namespace: str, worker_id: str) -> None:
+    if worker := workers.mark_dead(tx, namespace, worker_id):
+        _unblock_after(tx, worker)
 
 
 def _release(tx: Tx, worker: Worker, *, crashed: bool) -> int:
@@ -214,6 +226,7 @@ def _deregister(host: Host, call: Call) -> tuple[int, Json]:
         sql = "DELETE FROM df_workers WHERE namespace = ? AND worker_id = ?"
         tx.write(sql, (call.namespace, worker_id))
         tx.topics.append(worker.topic)
+        _unblock_after(tx, worker)
         return _release(tx, worker, crashed=False)
 
     recovered = host.write(work)

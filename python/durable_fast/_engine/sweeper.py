@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from .._protocol.dispatch import Refusal
 from ..errors import TransportError
-from . import activities, polling, queries, registry, runs, workflow_tasks
+from . import activities, polling, queries, registration, registry, runs, workflow_tasks
 from .host import Host
 from .records import IS_LEASED, LEASED
 from .storage.base import Damaged
@@ -23,6 +23,8 @@ _log = logging.getLogger("durable_fast.engine")
 _INTERVAL_SECONDS = 1.0
 """The longest that it takes to learn of due work that another process made."""
 _BATCH = 64
+_STALL_SECONDS = 6
+_GRACE_SECONDS = 3
 _POSTPONE_SECONDS = 30
 
 
@@ -85,6 +87,13 @@ _SOURCES = (
     _Source("df_steps", "id", "at", IS_LEASED, _activity_lease_over),
     _Source("df_queries", "id", "at", IS_LEASED, _query_lease_over),
     _Source("df_queries", "id", "expires_at", "TRUE", queries.expire),
+    _Source(
+        "df_workers",
+        "namespace, worker_id",
+        "alive_until",
+        "found_dead = 0",
+        registration.found_dead,
+    ),
 )
 _EARLIEST = "SELECT " + ", ".join(
     f"(SELECT MIN({source.time}) FROM {source.table} WHERE {source.where})" for source in _SOURCES
@@ -98,13 +107,24 @@ def next_deadline(tx: Tx) -> float | None:
     return min(times, default=None)
 
 
-def _look(tx: Tx) -> tuple[list[_Item], float]:
+def _spares_leases(host: Host) -> bool:
+    """After an outage, a suspend or a held file lock, workers get time to renew their leases."""
+    now = time.time()
+    if now - host.last_sweep > _STALL_SECONDS:
+        host.leases_spared_until = time.monotonic() + _GRACE_SECONDS
+    host.last_sweep = now
+    return time.monotonic() < host.leases_spared_until
+
+
+def _look(host: Host, tx: Tx) -> tuple[list[_Item], float]:
     """The oldest due work, and the seconds until more is due."""
     due: list[tuple[float, _Item]] = []
     wait = inf
-    for source, earliest in zip(_SOURCES, tx.rows(_EARLIEST)[0], strict=True):
+    times = tx.rows(_EARLIEST)[0]
+    spared = _spares_leases(host)
+    for source, earliest in zip(_SOURCES, times, strict=True):
         now = tx.real if source.on_real_time else tx.now
-        if earliest is None:
+        if earliest is None or (spared and source.on_real_time):
             continue
         wait = min(wait, earliest - now)
         if earliest <= now:
@@ -121,7 +141,7 @@ def _look(tx: Tx) -> tuple[list[_Item], float]:
 def sweep(host: Host) -> bool:
     """Apply one batch of due work, and tell whether there was any."""
     host.sweep_at = time.monotonic() + _INTERVAL_SECONDS
-    items, wait = host.read(_look)
+    items, wait = host.read(partial(_look, host))
     if items:
         _apply(host, items)
     host.sweep_within(wait)
@@ -130,8 +150,10 @@ def sweep(host: Host) -> bool:
 
 def _apply(host: Host, items: list[_Item]) -> None:
     def work(tx: Tx) -> None:
+        spared = _spares_leases(host)
         for source, keys in items:
-            source.act(tx, *keys)
+            if not (spared and source.on_real_time):
+                source.act(tx, *keys)
 
     try:
         host.write(work)

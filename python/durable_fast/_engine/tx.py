@@ -155,10 +155,10 @@ class Tx:
         if not run.open_steps:
             return
         base = run.key << SLOT_BITS
+        ids = {key for key in self.changed_steps if key >> SLOT_BITS == run.key}
         for row in self.locked(_STEPS, (base, base + LAST_SLOT, limit)):
-            if row[0] not in self._steps:
-                self.step_from(row)
-        for step_id in sorted(key for key in self._steps if key >> SLOT_BITS == run.key):
+            ids.add(self.step_from(row).id)
+        for step_id in sorted(ids):
             if (step := self._steps[step_id]) is not None:
                 yield step
 

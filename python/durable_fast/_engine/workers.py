@@ -66,9 +66,20 @@ def known(host: Host, tx: Tx, namespace: str, worker_id: str) -> Worker | None:
 
 def save(tx: Tx, worker: Worker) -> None:
     tx.write(
-        "UPDATE df_workers SET alive_until = ?, state = ? WHERE namespace = ? AND worker_id = ?",
+        "UPDATE df_workers SET alive_until = ?, found_dead = 0, state = ?"
+        " WHERE namespace = ? AND worker_id = ?",
         (worker.alive_until, encode(worker), worker.namespace, worker.worker_id),
     )
+
+
+def mark_dead(tx: Tx, namespace: str, worker_id: str) -> Worker | None:
+    """The worker, the first time that its silence is noticed."""
+    rows = tx.rows(
+        "UPDATE df_workers SET found_dead = 1 WHERE namespace = ? AND worker_id = ?"
+        " AND found_dead = 0 AND alive_until <= ? RETURNING state",
+        (namespace, worker_id, tx.real),
+    )
+    return _decode(rows[0][0]) if rows else None
 
 
 def registered(tx: Tx) -> list[Worker]:
