@@ -6,8 +6,11 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 from durable_fast import Client, Retry, Worker, activity, current_activity, workflow
 from durable_fast._temporal.workers import LEASE_SECONDS
+from durable_fast.errors import WorkflowTerminated
 from tests.support.servers import eventually, free_port
 from tests.support.temporal import dev_server
 
@@ -77,18 +80,28 @@ def waits(ctx, log):
     return ctx.activity(job, log, 0)
 
 
+@workflow
+def endless(ctx):
+    while True:
+        ctx.sleep(0)
+
+
 def test_a_worker_outlives_a_restart_of_the_server(tmp_path):
     port, store = free_port(), ("--db-filename", str(tmp_path / "temporal.db"))
+    store += ("--dynamic-config-value", "limit.historyCount.error=60")
     worker = None
     with Client(f"temporal://127.0.0.1:{port}") as client:
         try:
             with dev_server(tmp_path, *store, port=port):
-                worker = Worker(client, workflows=[waits], activities=[job]).__enter__()
+                worker = Worker(client, workflows=[waits, endless], activities=[job]).__enter__()
                 handle = client.start(waits, str(tmp_path / "log"))
                 eventually(lambda: handle.describe().status == "waiting")
             with dev_server(tmp_path, *store, port=port):
                 handle.signal("go")
                 assert handle.result(60) == 1
+                # While a server of its own is up: the end of a run that outgrows its history.
+                with pytest.raises(WorkflowTerminated, match="exceeds limit"):
+                    client.execute(endless)
         finally:
             if worker is not None:
                 worker.__exit__(None, None, None)

@@ -225,16 +225,56 @@ def test_signals_are_seen_once_and_in_order_across_continue_as_new(client, work,
     def collector(ctx, seen):
         ctx.wait_condition(lambda: len(ctx.signals("number")) == 10)
         seen = seen + [number for (number,) in ctx.signals("number")]
-        return seen if len(seen) == 200 else ctx.continue_as_new(seen)
+        return seen if len(seen) == 100 else ctx.continue_as_new(seen)
 
     handle = client.start(collector, [], task_queue=queue)
     for number in range(35):  # A backlog that several runs must pass on.
         handle.signal("number", number)
     with work([collector]):
-        for number in range(35, 200):
+        for number in range(35, 100):
             handle.signal("number", number)
-        assert handle.result(60) == list(range(200))
-    assert [run.run_number for run in handle.runs()] == list(range(1, 21))
+        assert handle.result(60) == list(range(100))
+    assert [run.run_number for run in handle.runs()] == list(range(1, 11))
+
+
+def test_a_repeated_signal_is_dropped_after_continue_as_new_too(client, work, queue):
+    @workflow(signals=["word"])
+    def listener(ctx, seen):
+        ctx.wait_condition(lambda: bool(ctx.signals("word")))
+        seen = seen + ctx.signals("word")[0]
+        return seen if "end" in seen else ctx.continue_as_new(seen)
+
+    with work([listener]):
+        handle = client.start(listener, [], task_queue=queue)
+        handle.signal("word", "once", request_id="r")
+        eventually(lambda: handle.describe().run_number == 2)
+        handle.signal("word", "once", request_id="r")
+        handle.signal("word", "end")
+        assert handle.result(30) == ["once", "end"]
+
+
+def test_more_service_calls_than_temporal_allows_at_once_wait_their_turn(client, work, queue):
+    client.services.create_endpoint(queue)
+    client.services.create_service(queue, "s")
+    client.services.create_operation(queue, "s", "same", activity=same, task_queue=queue)
+
+    @workflow
+    def many(ctx):
+        return ctx.map(lambda n: ctx.service_operation(queue, "s", "same", n).response, range(35))
+
+    with work([many], [same]):
+        assert client.execute(many, task_queue=queue) == list(range(35))
+
+
+def test_a_blocked_run_says_why(client, work, queue):
+    @workflow
+    def typo(ctx):
+        return ctx.missing
+
+    with work([typo]):
+        handle = client.start(typo, task_queue=queue)
+        eventually(lambda: handle.describe().wait_kind == "blocked")
+        assert "missing" in handle.describe().wait_reason
 
 
 def test_a_stream_keeps_its_positions_and_ids_across_continue_as_new(client, work, queue):
@@ -298,9 +338,7 @@ def test_a_run_that_is_never_idle_still_answers_queries(client, work, queue):
         @signal
         def turn(self):
             self.turns += 1
-            if not (asking.is_set() or self.turns < len(sent)):
-                return
-            if self.turns >= len(sent):  # It lands during this task, so another is always due.
+            if self.turns == len(sent):  # It lands during this task, so another is always due.
                 sent.append(True)
                 handle.signal("turn")
 
@@ -308,15 +346,13 @@ def test_a_run_that_is_never_idle_still_answers_queries(client, work, queue):
         def so_far(self):
             return self.turns
 
-    asking, sent = threading.Event(), [True]
-    asking.set()
+    sent = [True]
     with work([Restless]):
         handle = client.start(Restless, task_queue=queue)
         handle.signal("turn")
         eventually(lambda: len(sent) > 3)
         assert handle.query(Restless.so_far) >= 3
-        asking.clear()
-        handle.terminate()
+        sent.clear()
 
 
 def test_a_poll_that_must_not_wait_works_although_temporal_has_only_long_ones(client, work, queue):

@@ -27,7 +27,6 @@ from .._protocol.dispatch import Call, Handler, Json
 from .._protocol.routes import Route
 from .._protocol.shapes import parse
 from . import bodies, notes
-from .history import Step
 from .payloads import (
     LONGEST_SECONDS,
     arguments_blob,
@@ -41,6 +40,7 @@ from .payloads import (
     payload_of,
 )
 from .rpc import Method, Rpc, is_missing
+from .steps import Step
 from .workers import (
     GOODBYE_SECONDS,
     HEARTBEAT_SECONDS,

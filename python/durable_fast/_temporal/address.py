@@ -18,6 +18,7 @@ class _Options(msgspec.Struct, forbid_unknown_fields=True):
     tls_key: str | None = None
     tls_server_name: str | None = None
     api_key: str | None = None
+    gzip: bool = False
     task_timeout: Annotated[int, msgspec.Meta(ge=1, le=120)] = 10
 
 
@@ -26,6 +27,7 @@ class Address:
     target: str
     tls: TLSConfig | None = dataclasses.field(repr=False)
     api_key: str | None = dataclasses.field(repr=False)
+    gzip: bool
     task_timeout: int
     """Seconds that a workflow task may take, in the runs that are started from here."""
 
@@ -48,7 +50,8 @@ def parse_address(url: str, token: str | None) -> Address:
     if api_key and not (api_key.isascii() and api_key.isprintable()):
         raise ValueError("a Temporal API key must be printable ASCII")
     target = parts.netloc if parts.port else f"{parts.netloc.rstrip(':')}:{_DEFAULT_PORT}"
-    return Address(target, _tls(options, api_key is not None), api_key, options.task_timeout)
+    tls = _tls(options, api_key is not None)
+    return Address(target, tls, api_key, options.gzip, options.task_timeout)
 
 
 def _tls(options: _Options, has_key: bool) -> TLSConfig | None:

@@ -76,7 +76,7 @@ class Cluster:
         try:
             return self.rpc.call(self.rpc.workflow.describe_workflow_execution, request)
         except RPCError as error:
-            if is_missing(error) or "Invalid RunId" in error.message:
+            if is_missing(error):
                 raise not_found(workflow_id, run_id) from None
             raise
 
@@ -96,7 +96,7 @@ class Cluster:
 
     def translation(self, namespace: str, execution: WorkflowExecution) -> list[Json]:
         """A run's whole history, in the wire's form."""
-        history = History(execution.workflow_id, execution.run_id)
+        history = History(execution.workflow_id, execution.run_id, detailed=True)
         return history.feed(self.events(namespace, execution))
 
     def has_foreign_activity_workers(self, namespace: str, queue: str) -> bool:
@@ -108,7 +108,10 @@ class Cluster:
                 task_queue=TaskQueue(name=queue),
                 task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
             )
-            pollers = self.rpc.call(self.rpc.workflow.describe_task_queue, request).pollers
+            try:
+                pollers = self.rpc.call(self.rpc.workflow.describe_task_queue, request, 2).pollers
+            except RPCError:  # A task must not time out over this. A lapsed lease asks again.
+                return False
             return any(not poller.identity.endswith(IDENTITY_SUFFIX) for poller in pollers)
 
         return self._foreign.fresh((namespace, queue), ask)

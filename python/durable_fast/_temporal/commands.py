@@ -15,7 +15,7 @@ from temporalio.api.update.v1 import Request as UpdateRequest
 
 from .._protocol.dispatch import Json, Refusal
 from . import activities, bodies, notes
-from .history import CANCELLED_EVENTS, CLOSE_POLICIES, History, Step
+from .history import History
 from .payloads import (
     duration,
     failure_fields,
@@ -26,8 +26,18 @@ from .payloads import (
     payloads_of,
     values_of,
 )
+from .steps import CANCELLED_EVENTS, CLOSE_POLICIES, Step
 
 _SHORTEST_TIMER = 0.001
+_OPEN_CALLS = 30
+"""Temporal fails a task that would leave a run with more Nexus operations open."""
+_OUT_OF_ORDER = (
+    bodies.OpenConditionWait,
+    bodies.CancelStep,
+    bodies.CompleteUpdate,
+    bodies.FailUpdate,
+)
+"""Commands that replay does not match by position."""
 
 _COMMANDS = {
     field.message_type.name: (
@@ -46,7 +56,7 @@ class Surroundings(Protocol):
     now: int
     queue: str
 
-    def is_foreign(self, queue: str) -> bool: ...
+    def is_foreign(self, queue: str, activity_type: str) -> bool: ...
 
     def search_attributes(self, values: Json) -> SearchAttributes: ...
 
@@ -76,6 +86,7 @@ class Batch:
         self._around = around
         self._completion = completion
         self._step = history.last_step
+        self._calls = 0
         self._cancelled = {c.sequence for c in completion.commands if type(c) is bodies.CancelStep}
         self._unsent = history.cancels_under_way > 0
         """Temporal has yet to act on a command, and would drop it if the run closed."""
@@ -85,11 +96,14 @@ class Batch:
             self._accept(message, request)
         for number, step in history.open.items():
             self._attend(number, step)
-        terminal = None
+        terminal, is_cut = None, False
         for command in completion.commands:
             if type(command) in _TERMINAL:
                 terminal = command
-            else:
+                continue
+            if type(command) is bodies.StartServiceOperation and self._calls >= _OPEN_CALLS:
+                is_cut = self._unsent = True  # The worker asks again when a call has ended.
+            if not is_cut or isinstance(command, _OUT_OF_ORDER):
                 _STEPS[type(command)](self, command)
         if terminal is None:
             self._note_wait(completion.waiting_for)
@@ -108,9 +122,11 @@ class Batch:
 
     def _attend(self, number: int, step: Step) -> None:
         """What the gateway owes a step that an earlier task opened."""
+        self._calls += step.kind == "service"
         if step.lost:
             if number not in self._cancelled:
-                foreign = self._around.is_foreign(step.scheduled.task_queue.name)
+                queue, name = step.scheduled.task_queue.name, step.fields["activity_type"]
+                foreign = self._around.is_foreign(queue, name)
                 self._add(activities.redelivery(step, self._around.now, foreign))
         elif step.kind == "child":
             if not step.attempt:
@@ -151,7 +167,8 @@ class Batch:
         fields = {"activity_type": command.activity_type}
         if not self._withdrawn(id, "ActivityScheduled", "activity", fields):
             queue = command.queue or self._around.queue
-            self._add(activities.first_delivery(command, id, queue, self._around.is_foreign(queue)))
+            foreign = self._around.is_foreign(queue, command.activity_type)
+            self._add(activities.first_delivery(command, id, queue, foreign))
 
     def _start_timer(self, command: bodies.StartTimer) -> None:
         delay = command.delay_seconds
@@ -216,6 +233,7 @@ class Batch:
         try:
             self._add(self._around.nexus_call(command, self._step))
             self._unsent = True
+            self._calls += 1
         except Refusal as refusal:
             if "outcome" not in refusal.body:
                 raise
@@ -311,14 +329,15 @@ class Batch:
 
     def _inheritance(self, last_input: int) -> notes.RunNote:
         history = self._history
+        note = notes.RunNote(signal_ids=history.latest_signal_ids())
         if not history.streams.last and history.last_signal <= last_input:
-            return notes.RunNote()
+            return note
         events = self._around.events_after(0 if history.streams.last else last_input)
         signals = (event for event in events if event["event_type"] == "SignalReceived")
-        cursors = self._completion.message_stream_cursors
-        return history.streams.carry(
-            signals, last_input, {cursor.stream_name: cursor.through_position for cursor in cursors}
-        )
+        reported = self._completion.message_stream_cursors
+        cursors = {cursor.stream_name: cursor.through_position for cursor in reported}
+        history.streams.carry(note, signals, last_input, cursors)
+        return note
 
 
 def _data(value: object) -> Payloads:

@@ -110,7 +110,11 @@ class Gateway:
         if error.status == RPCStatusCode.UNIMPLEMENTED:
             feature = call.route.name.lower().replace("_", " ")
             return unsupported(f"this Temporal server does not support {feature}: {error.message}")
-        if error.status in _REFUSALS:
+        # A worker waits out a namespace's failover as it does an outage.
+        is_passing = (
+            call.route.on_worker_plane and error.status == RPCStatusCode.FAILED_PRECONDITION
+        )
+        if error.status in _REFUSALS and not is_passing:
             return Refusal(*_REFUSALS[error.status], error.message or error.status.name)
         return TransportError(f"Temporal at {self._rpc.address.target}: {error.message}")
 

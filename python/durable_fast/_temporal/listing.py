@@ -158,7 +158,7 @@ def _token(call: Call) -> bytes:
     try:
         return base64.b64decode(call.query.get("next_page_token", ""), b"-_", validate=True)
     except ValueError:
-        raise invalid("next_page_token", "is not a token of this listing") from None
+        raise Refusal(400, "invalid_page_token", "the page token is malformed") from None
 
 
 def _text(token: bytes) -> str | None:

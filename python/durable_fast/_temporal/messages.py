@@ -4,7 +4,7 @@ import time
 import uuid
 from typing import Any
 
-from temporalio.api.common.v1 import Payloads, WorkflowExecution
+from temporalio.api.common.v1 import Header, Payloads, WorkflowExecution
 from temporalio.api.enums.v1 import UpdateWorkflowExecutionLifecycleStage, WorkflowExecutionStatus
 from temporalio.api.errordetails.v1 import QueryFailedFailure
 from temporalio.api.query.v1 import WorkflowQuery
@@ -15,7 +15,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from .._core import encode
 from .._protocol import names
-from .._protocol.dispatch import Call, Handler, Json, Refusal
+from .._protocol.dispatch import Call, Handler, Json, Refusal, invalid
 from .._protocol.payloads import blob_of
 from .._protocol.routes import Route
 from .._protocol.shapes import parse
@@ -23,7 +23,7 @@ from . import bodies, notes
 from .closing import CANCEL_MARK
 from .cluster import Cluster, Recent
 from .history import History
-from .payloads import envelope, failure_fields, pack_arguments, result_blob, value_of
+from .payloads import envelope, failure_fields, pack_arguments, payload_of, result_blob, value_of
 from .rpc import CALL_SECONDS, Method, is_missing, timed_out
 
 _RUNNING = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
@@ -35,11 +35,6 @@ _UPDATE_WAIT = WaitPolicy(
 )
 _QUERY_STATUSES = {"rejected_unknown_query": 404, "invalid_query_arguments": 422}
 _FOLLOWED_RUNS = 64
-
-
-def request_uuid(request_id: str | None) -> str:
-    """Some of Temporal's stores keep a request id only as a UUID."""
-    return str(uuid.uuid5(uuid.NAMESPACE_OID, request_id) if request_id else uuid.uuid4())
 
 
 class Messages:
@@ -88,7 +83,7 @@ class Messages:
         try:
             return self._rpc.call(method, request, seconds)
         except RPCError as error:
-            if not is_missing(error) and "Invalid RunId" not in error.message:
+            if not is_missing(error):
                 raise
         self._describe(request.namespace, run)
         raise _closed(run)
@@ -96,17 +91,25 @@ class Messages:
     def signal(
         self, namespace: str, run: WorkflowExecution, name: str, input: Payloads, id: str | None
     ) -> None:
+        # Some of Temporal's stores keep a request id only as a UUID.
+        key = uuid.uuid5(uuid.NAMESPACE_OID, f"{name}\t{id}") if id else uuid.uuid4()
+        is_tracked = id and name != names.STREAM_SIGNAL
         request = temporal.SignalWorkflowExecutionRequest(
             namespace=namespace,
             workflow_execution=run,
             signal_name=name,
             input=input,
-            request_id=request_uuid(id),
+            request_id=str(key),
+            header=Header(fields={notes.SIGNAL_ID: payload_of(key.bytes[:10])})
+            if is_tracked
+            else None,
         )
         self._send(self._rpc.workflow.signal_workflow_execution, request, run)
 
     def _signal(self, call: Call) -> tuple[int, Json]:
         run, name = _target(call), call.params[-1]
+        if name == names.STREAM_SIGNAL:
+            raise invalid("name", "is reserved for message streams")
         message = parse(call.body, bodies.Message)
         arguments = pack_arguments(message.input)
         if name == names.CANCEL_SIGNAL:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 from temporalio.api.common.v1 import Header, Payload
 
-from .._protocol.dispatch import Json
+from .._protocol.dispatch import Json, Refusal
 
 SDK_NAME = "durable-fast"
 FORMAT = 1
@@ -21,6 +21,9 @@ KEY = "durable_fast"
 
 STEP = "durable_fast.step"
 """The header of a child that holds its step id."""
+
+SIGNAL_ID = "durable_fast.signal_id"
+"""The header of a signal that holds a digest of its request id."""
 
 CALL_HEADER = "durable-fast-call"
 """The Nexus header that holds a `CallNote`."""
@@ -71,6 +74,7 @@ class RunNote(msgspec.Struct, omit_defaults=True):
     """The header of a run that continues another."""
 
     streams: dict[str, StreamState] = {}
+    signal_ids: list[str] = []
     signals: list[tuple[str, str]] = []
     """Name and arguments of what the run before did not consume, in order."""
 
@@ -93,10 +97,10 @@ def call_header(note: CallNote) -> dict[str, str]:
 
 
 def call_note(header: Mapping[str, str]) -> CallNote:
-    return msgspec.json.decode(header.get(CALL_HEADER, "{}"), type=CallNote)
+    return _decode(header.get(CALL_HEADER, "{}"), CallNote)
 
 
-N = TypeVar("N", ActivityNote, RunNote)
+N = TypeVar("N", ActivityNote, RunNote, CallNote)
 _METADATA = {"encoding": b"json/plain"}
 
 
@@ -106,7 +110,14 @@ def header(note: ActivityNote | RunNote) -> Header:
 
 def read(header: Header, kind: type[N]) -> N:
     payload = header.fields.get(KEY)
-    return kind() if payload is None else msgspec.json.decode(payload.data, type=kind)
+    return kind() if payload is None else _decode(payload.data, kind)
+
+
+def _decode(text: str | bytes, kind: type[N]) -> N:
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError as error:
+        raise Refusal(422, "unreadable_header", f"a {KEY} header is malformed: {error}") from None
 
 
 _GROUP_KINDS = {"a": "activity", "c": "child", "t": "timer", "m": "mixed"}

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import logging
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -18,8 +17,7 @@ from .._core import decode, encode
 from .._protocol.dispatch import Json, Refusal, invalid
 from .._protocol.payloads import blob_of
 from ..errors import CodecError
-
-_log = logging.getLogger("durable_fast.temporal")
+from .rpc import log
 
 PAYLOAD_LIMIT = 2 * 1024 * 1024
 """Temporal terminates a run whose command carries more, so such a command is never sent."""
@@ -139,7 +137,7 @@ def _blob(payloads: Sequence[Payload], *, as_list: bool) -> str:
         return encode(values if as_list else values[0])
     except (ValueError, RecursionError) as error:
         # Only the code that asks for this value may fail. The rest of the history is good.
-        _log.warning("a payload from Temporal cannot be read: %s", error)
+        log.warning("A payload from Temporal cannot be read: %s", error)
         return _UNREADABLE
 
 

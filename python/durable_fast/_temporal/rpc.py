@@ -1,8 +1,8 @@
 """Blocking and background calls to Temporal's gRPC services."""
 
-import asyncio
 import concurrent.futures
 import functools
+import logging
 import os
 import re
 import threading
@@ -11,9 +11,11 @@ from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import Any, TypeVar
 
+from temporalio.api.workflowservice.v1 import GetSystemInfoRequest
 from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import (
     ConnectConfig,
+    GrpcCompression,
     OperatorService,
     RPCError,
     RPCStatusCode,
@@ -23,12 +25,16 @@ from temporalio.service import (
 
 from ..errors import TransportError
 from .address import Address
+from .inline import begin
 
 R = TypeVar("R")
 Method = Callable[..., Awaitable[R]]
 
+log = logging.getLogger("durable_fast.temporal")
+
 CALL_SECONDS = 30.0
 
+_CONNECT_TIMEOUT = timedelta(seconds=10)
 _REFUSED_KEY = re.compile(r'code: (Unauthenticated|PermissionDenied), message: "(.*?)"')
 _KEY_STATUSES = {
     "Unauthenticated": RPCStatusCode.UNAUTHENTICATED,
@@ -37,28 +43,29 @@ _KEY_STATUSES = {
 
 
 @functools.cache
-def _runtime(pid: int) -> tuple[Runtime, asyncio.AbstractEventLoop]:
+def _runtime(pid: int) -> Runtime:
     """One for each process: the threads of an inherited one did not survive the fork."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="durable-fast-temporal", daemon=True).start()
-    return Runtime(telemetry=TelemetryConfig()), loop
+    return Runtime(telemetry=TelemetryConfig())
 
 
 class Rpc:
     """One connection, which opens at the first call."""
 
     def __init__(self, address: Address) -> None:
-        runtime, self._loop = _runtime(os.getpid())
         config = ConnectConfig(
             address.target,
             api_key=address.api_key,
             tls=address.tls or False,
             lazy=True,
-            runtime=runtime,
+            connect_timeout=_CONNECT_TIMEOUT,
+            grpc_compression=GrpcCompression.GZIP if address.gzip else GrpcCompression.NONE,
+            runtime=_runtime(os.getpid()),
         )
-        client = asyncio.run_coroutine_threadsafe(ServiceClient.connect(config), self._loop)
-        self.workflow: WorkflowService = client.result().workflow_service
-        self.operator: OperatorService = client.result().operator_service
+        client = begin(ServiceClient.connect(config)).result()
+        self.workflow: WorkflowService = client.workflow_service
+        self.operator: OperatorService = client.operator_service
+        self._connecting = threading.Lock()
+        self._is_connected = False
         self.address = address
         self._open_calls: set[concurrent.futures.Future[Any]] = set()
         self._closed = False
@@ -72,7 +79,13 @@ class Rpc:
         self, method: Method[R], request: Any, seconds: float = CALL_SECONDS
     ) -> concurrent.futures.Future[R]:
         """Make a call in the background."""
-        call = asyncio.run_coroutine_threadsafe(self._call(method, request, seconds), self._loop)
+        if not self._is_connected:
+            with self._connecting:  # temporalio's own lock for this needs a real event loop.
+                begin(
+                    self._call(self.workflow.get_system_info, GetSystemInfoRequest(), seconds)
+                ).result()
+                self._is_connected = True
+        call = begin(self._call(method, request, seconds))
         self._open_calls.add(call)
         call.add_done_callback(self._open_calls.discard)
         if self._closed:
@@ -125,6 +138,8 @@ def is_too_large(error: RPCError) -> bool:
 
 def is_missing(error: RPCError) -> bool:
     """The thing asked for is not there, while its namespace is."""
+    if error.status == RPCStatusCode.INVALID_ARGUMENT:
+        return "Invalid RunId" in error.message
     return error.status == RPCStatusCode.NOT_FOUND and not lacks_namespace(error)
 
 

@@ -167,7 +167,7 @@ class Runs:
                 self._rpc.workflow.get_workflow_execution_history, request, seconds
             )
         except RPCError as error:
-            if is_missing(error) or "Invalid RunId" in error.message:
+            if is_missing(error):
                 raise not_found(workflow_id, run_id) from None
             if hold is None or not timed_out(error):
                 raise
@@ -229,7 +229,7 @@ class Runs:
         try:
             return self._cluster.translation(call.namespace, run)
         except RPCError as error:
-            if is_missing(error) or "Invalid RunId" in error.message:
+            if is_missing(error):
                 raise not_found(workflow_id, run_id) from None
             raise
 

@@ -5,7 +5,6 @@ One runs for each namespace in which this process has a worker.
 
 import concurrent.futures
 import contextlib
-import logging
 import math
 import threading
 from collections.abc import Callable
@@ -22,18 +21,16 @@ from temporalio.service import RPCError
 from .._protocol import names
 from .._protocol.catalog import Execute
 from .._protocol.dispatch import Json, Refusal
-from ..errors import TransportError
+from ..errors import DurableError
 from . import bodies, notes
 from .inbox import Inbox
 from .messages import Messages
 from .payloads import NULL, pack_arguments, pack_failure, pack_result, value_of
-from .rpc import Rpc
+from .rpc import Rpc, log
 from .service_calls import Plan, ServiceCalls, plan_in
 from .service_catalog import call_id, lowered
 from .workers import Worker
 from .workflow_tasks import WorkflowLease, WorkflowTasks
-
-_log = logging.getLogger("durable_fast.temporal")
 
 _THREADS = 8
 _PAUSE_AFTER_ERROR = 2
@@ -49,7 +46,7 @@ _FAILURES = (
     "ChildRunCancelled",
     "ChildRunTerminated",
 )
-_TROUBLE = (Refusal, RPCError, TransportError, concurrent.futures.CancelledError)
+_TROUBLE = (Refusal, RPCError, DurableError, concurrent.futures.CancelledError)
 
 
 class ServiceHosts:
@@ -112,7 +109,7 @@ class _Host:
             try:
                 handle(task)
             except _TROUBLE as error:  # Temporal sends the task again.
-                _log.info("a task of a service call failed: %s", error)
+                log.info("A task of a service call failed: %s", error)
             finally:
                 slots.release()
 
@@ -120,7 +117,7 @@ class _Host:
             try:
                 taken = inbox.take(math.inf)
             except _TROUBLE as error:
-                _log.debug("cannot poll for service calls: %s", error)
+                log.debug("Cannot poll for service calls: %s", error)
                 slots.release()
                 self._stopped.wait(_PAUSE_AFTER_ERROR)
                 continue

@@ -59,10 +59,9 @@ class Streams:
         return encode([message])
 
     def carry(
-        self, signals: Iterable[Json], last_input: int, cursors: Mapping[str, int]
-    ) -> RunNote:
-        """What the next run inherits, given this run's signal events."""
-        note = RunNote()
+        self, note: RunNote, signals: Iterable[Json], last_input: int, cursors: Mapping[str, int]
+    ) -> None:
+        """Note what the next run inherits, given this run's signal events."""
         for name, last in self.last.items():
             cursor = max(self.cursors.get(name, 0), cursors.get(name, 0))
             latest = list(self._seen[name].items())[-REMEMBERED_IDS:]
@@ -77,7 +76,6 @@ class Streams:
                 unread = False
             if unread:
                 note.signals.append((name, arguments))
-        return note
 
 
 def _digests(message: Json) -> tuple[str, str]:

@@ -21,7 +21,7 @@ from .cluster import IDENTITY_SUFFIX, Recent
 from .history import History
 from .inbox import Inbox
 from .payloads import duration
-from .rpc import Rpc, is_busy
+from .rpc import Rpc, is_busy, log
 
 T = TypeVar("T")
 
@@ -138,7 +138,7 @@ class Workers:
         deadline = time.monotonic() + max(poll.timeout_seconds, _SHORTEST_WAIT)
         try:
             while taken := inbox_of(worker).take(deadline):
-                if task := lease(worker, taken[0], time.monotonic() - taken[1]):
+                if task := _leased(lease, worker, *taken):
                     return 200, {"task": task, "poll_status": "leased"}
         except RPCError as error:
             if not is_busy(error):
@@ -148,6 +148,17 @@ class Workers:
                 429, status, error.message, task=None, poll_status=status, retryable=True
             ) from None
         return 200, {"task": None, "poll_status": "draining" if worker.draining else "empty"}
+
+
+def _leased(
+    lease: Callable[[Worker, T, float], Json | None], worker: Worker, task: T, arrived: float
+) -> Json | None:
+    """Trouble with one task must not stop the worker. The task times out, and comes again."""
+    try:
+        return lease(worker, task, time.monotonic() - arrived)
+    except (Refusal, RPCError) as error:
+        log.warning("A task from Temporal was dropped: %s", error)
+        return None
 
 
 class Lease:

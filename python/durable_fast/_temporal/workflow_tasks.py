@@ -1,6 +1,5 @@
 """Workflow tasks: translating one for the worker, and sending its answer."""
 
-import logging
 from collections.abc import Iterable
 from typing import Any
 
@@ -32,11 +31,9 @@ from .commands import Batch
 from .history import History
 from .payloads import envelope, micros, moment, pack_failure, too_large
 from .queries import QueryTasks
-from .rpc import is_missing
+from .rpc import is_missing, log
 from .service_catalog import ServiceCatalog
 from .workers import GOODBYE_SECONDS, Lease, Leases, Worker, Workers, lease_lost, why_gone
-
-_log = logging.getLogger("durable_fast.temporal")
 
 _MESSAGE_LIMIT = 4 * 1024 * 1024
 _STAMP = WorkflowTaskCompletedMetadata(
@@ -101,8 +98,8 @@ class WorkflowLease(Lease):
             events = whole[: self._unread] + events
         return [event for event in events if event["sequence"] > number]
 
-    def is_foreign(self, queue: str) -> bool:
-        if queue == self.queue and self.worker.activity_types:
+    def is_foreign(self, queue: str, activity_type: str) -> bool:
+        if queue == self.queue and activity_type in self.worker.activity_types:
             return False
         return self._tasks.cluster.has_foreign_activity_workers(self.worker.namespace, queue)
 
@@ -156,7 +153,7 @@ class WorkflowTasks:
                 raise Refusal(409, "unknown_type", f"this worker has no workflow {name!r}")
             lease = WorkflowLease(self, worker, task)
         except Refusal as refusal:
-            _log.warning("run %s is blocked: %s", task.workflow_execution.workflow_id, refusal)
+            log.warning("Run %s is blocked: %s", task.workflow_execution.workflow_id, refusal)
             self.report(worker, task, pack_failure(str(refusal), refusal.reason))
             return None
         history = lease.history
@@ -180,7 +177,6 @@ class WorkflowTasks:
             "evict": not lease.is_warm,
             "next_history_page_token": None,
             "last_history_sequence": history.count + len(lease.updates),
-            "continue_as_new_recommended": history.crowded,
             "server_time": moment(lease.now),
         }
 
@@ -297,5 +293,5 @@ def _refusal(lease: WorkflowLease, error: RPCError) -> Refusal | None:
     if "UnhandledCommand" in error.message:
         message = "events arrived while the run was closing, so it gets another task"
         return Refusal(409, "unhandled_command", message, task_id=lease.id)
-    _log.error("Temporal refused a task of %s: %s", lease.history.workflow_id, error.message)
+    log.error("Temporal refused a task of %s: %s", lease.history.workflow_id, error.message)
     return Refusal(409, "commands_refused", error.message, task_id=lease.id)
