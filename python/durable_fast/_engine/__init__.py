@@ -20,6 +20,7 @@ A feature is a module that `engine.py` imports. It plugs in with:
   that stays open calls `steps.open_step` and later `steps.settle`, and has a `registry.STEP_KINDS`
   entry. One that is over at once calls `steps.next_step` and `tx.record`.
 - `@registry.alarm("kind")` on `(tx, name)`, for due work set by `tx.set_alarm(kind, name, when)`.
+  It locks its subject and tests again whether that is due.
 - The hook lists in `registry`. Runs, updates and queries carry an `origin`, which their starter
   chooses and a hook can recognise.
 

@@ -37,11 +37,11 @@ def _step_due(tx: Tx, step_id: int) -> None:
 
 
 def _alarm_due(tx: Tx, kind: str, name: str) -> None:
-    if tx.rows(
-        "DELETE FROM df_alarms WHERE kind = ? AND name = ? AND due_at <= ? RETURNING 1",
-        (kind, name, tx.now),
-    ):
+    alarm = "FROM df_alarms WHERE kind = ? AND name = ?"
+    for (due_at,) in tx.rows(f"SELECT due_at {alarm} AND due_at <= ?", (kind, name, tx.now)):
         registry.ALARMS[kind](tx, name)
+        # Last, since all others lock the alarm's subject before the alarm.
+        tx.write(f"DELETE {alarm} AND due_at = ?", (kind, name, due_at))
 
 
 def _workflow_lease_over(tx: Tx, key: int) -> None:
@@ -150,6 +150,7 @@ def sweep(host: Host) -> bool:
 
 def _apply(host: Host, items: list[_Item]) -> None:
     def work(tx: Tx) -> None:
+        tx.session.take_turn("sweep")  # Two batches would lock their rows in different orders.
         spared = _spares_leases(host)
         for source, keys in items:
             if not (spared and source.on_real_time):

@@ -136,6 +136,10 @@ class DeadlinePolicy(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=T
     timeout_seconds: Timeout | None = None
     deadline_at: Moment | None = None
 
+    def __post_init__(self) -> None:
+        if self.deadline_at and not 0 <= self.deadline_at.timestamp() <= MAX_SECONDS:
+            raise ValueError("deadline_at must be between 1970 and 2169")
+
 
 class Operation(Entry, kw_only=True):
     operation_mode: Literal["sync", "async"]

@@ -97,8 +97,8 @@ def _value(word: Word, kind: str) -> Value:
 def checked_query(text: str) -> str:
     if len(text) > MAX_QUERY_CHARACTERS:
         raise invalid("query", f"is longer than {MAX_QUERY_CHARACTERS} characters")
-    if "\0" in text:
-        raise invalid("query", "must not hold a NUL character")
+    if re.search("[\0\ud800-\udfff]", text):
+        raise invalid("query", "must not hold a NUL character or a lone surrogate")
     return text.strip()
 
 

@@ -50,7 +50,8 @@ def _execute(host: Host, request: Call) -> tuple[int, Json]:
 
 def _find(tx: Tx, request: Call) -> ServiceCall:
     *names, call_id = request.params
-    for call in calls.where(tx, "call_id", call_id):
+    find = handlers.with_handler if request.route is Route.CANCEL_SERVICE_CALL else calls.where
+    for call in find(tx, "call_id", call_id):
         if (call.namespace, call.path) == (request.namespace, path_of(names)):
             return call
     raise Refusal(404, "service_call_not_found", f"The operation has no call {call_id!r}.")

@@ -8,7 +8,7 @@ from ..._protocol.catalog import CallOptions
 from ..._protocol.shapes import Name
 from .. import registry, steps
 from ..inputs import NO_ARGUMENTS, blob
-from ..records import SLOT_BITS, Run, Step, after, new_id
+from ..records import Run, Step, after, new_id
 from ..tx import Tx
 from . import calls, handlers
 from .calls import ServiceCall
@@ -67,23 +67,32 @@ def _start(tx: Tx, run: Run, command: StartServiceOperation) -> None:
 
 def _leave(tx: Tx, run: Run, step: Step, outcome: str, message: str) -> ServiceCall:
     """Settle the step, and give the call, which goes on."""
-    (call,) = calls.where(tx, "call_id", step.facts["service_call_id"])
-    call.waiting_steps.remove(step.id)
-    calls.save(tx, call)
-    as_seen = msgspec.structs.replace(call, key=0, waiting_steps=[])
+    (call,) = calls.where(tx, "call_id", step.facts["service_call_id"], lock=False)
+    as_seen = msgspec.structs.replace(call, key=0, result=None)
     calls.fail(tx, as_seen, outcome, f"service_call_{outcome}", message)
     steps.settle(tx, run, step, *calls.event(as_seen), failed=True)
     return call
 
 
 def _cancel(tx: Tx, run: Run, step: Step) -> None:
-    message = f"Its caller {run.workflow_id!r} cancelled the call."
-    call = _leave(tx, run, step, "cancelled", message)
-    is_shared = call.caller_run_id != run.run_id or any(
-        tx.run(other >> SLOT_BITS) and tx.step(other) for other in call.waiting_steps
-    )
-    if call.may_cancel and not is_shared:
-        handlers.give_up(tx, call, "cancelled", message)
+    is_new = step.id in tx.changed_steps
+    call = _leave(tx, run, step, "cancelled", "The workflow cancelled the call.")
+    if not call.may_cancel or call.caller_run_id != run.run_id:
+        return
+    if is_new:
+        _cancel_unless_awaited(tx, str(call.key))
+    else:  # The handler may be ending now, and waiting for this run's lock.
+        tx.set_alarm("call_cancel", str(call.key), tx.now)
+
+
+@registry.alarm("call_cancel")
+def _cancel_unless_awaited(tx: Tx, key: str) -> None:
+    for call in handlers.with_handler(tx, "id", int(key)):
+        if call.closed_at is None and not any(
+            all(tx.run_and_step(it)) for it in call.waiting_steps
+        ):
+            message = f"Its caller {call.caller_workflow_id!r} cancelled the call."
+            handlers.give_up(tx, call, "cancelled", message)
 
 
 def _wait_over(tx: Tx, run: Run, step: Step) -> None:

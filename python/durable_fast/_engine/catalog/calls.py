@@ -6,7 +6,7 @@ from ..._protocol.catalog import RESOLVED_KINDS
 from ..._protocol.dispatch import Json
 from .. import failures, steps
 from ..inputs import envelope
-from ..records import SLOT_BITS, crc, encode, stamp, verified
+from ..records import crc, encode, stamp, verified
 from ..tx import Tx
 from .services import Path, named
 
@@ -59,9 +59,10 @@ class ServiceCall(msgspec.Struct, kw_only=True, omit_defaults=True):
 _decode = msgspec.json.Decoder(ServiceCall).decode
 
 
-def where(tx: Tx, column: str, value: str | int) -> list[ServiceCall]:
-    """The calls with this value in an indexed column, locked."""
-    rows = tx.locked(f"SELECT id, checksum, state FROM df_calls WHERE {column} = ?", (value,))
+def where(tx: Tx, column: str, value: str | int, *, lock: bool = True) -> list[ServiceCall]:
+    """The calls with this value in an indexed column."""
+    read = tx.locked if lock else tx.rows
+    rows = read(f"SELECT id, checksum, state FROM df_calls WHERE {column} = ?", (value,))
     return [_decode(verified("df_calls", row[0], row[1], row[2], "A service call")) for row in rows]
 
 
@@ -96,8 +97,8 @@ def _close(tx: Tx, call: ServiceCall, status: str, outcome: str) -> None:
         tx.clear_alarm("call_deadline", str(call.key))
     tx.topics.append(call.topic)
     for step_id in waiting:
-        run = tx.run(step_id >> SLOT_BITS)
-        if run is not None and (step := tx.step(step_id)):
+        run, step = tx.run_and_step(step_id)
+        if run is not None and step is not None:
             steps.settle(tx, run, step, *event(call), failed=status != "completed")
 
 

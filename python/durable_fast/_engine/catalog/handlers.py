@@ -140,6 +140,14 @@ def _run_name(run: Run) -> str:
     return f"{run.namespace}\t{run.workflow_id}"
 
 
+def with_handler(tx: Tx, column: str, value: str | int) -> list[ServiceCall]:
+    """Like `calls.where`, in the order in which an outcome locks: handler, call, callers."""
+    for call in calls.where(tx, column, value, lock=False):
+        if call.workflow_id is not None:
+            runs.current(tx, call.namespace, call.workflow_id)
+    return calls.where(tx, column, value)
+
+
 def give_up(tx: Tx, call: ServiceCall, outcome: str, message: str) -> None:
     """End an open call as `cancelled` or `timed_out`, and stop the run that it started."""
     calls.fail(tx, call, outcome, f"service_call_{outcome}", message)
@@ -162,7 +170,7 @@ def _is_late(tx: Tx, call: ServiceCall) -> bool:
 
 @registry.alarm("call_deadline")
 def _deadline(tx: Tx, key: str) -> None:
-    for call in calls.where(tx, "id", int(key)):
+    for call in with_handler(tx, "id", int(key)):
         if call.closed_at is None:
             _is_late(tx, call)
 

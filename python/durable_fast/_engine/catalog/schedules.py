@@ -23,7 +23,6 @@ CATCH_UP_SECONDS = 60
 SELECT = "SELECT id, checksum, state FROM df_schedules"
 _ORIGIN = "schedule "
 _ALARM = "schedule"
-_DRAIN = "schedule_drain"
 _STOPS = {"cancel_other": "cancelled", "terminate_other": "terminated"}
 _BUFFER_SIZES = {"buffer_one": 1, "buffer_all": MAX_BUFFERED}
 _NOT_IN_IDS = re.compile("[^A-Za-z0-9._:-]")
@@ -211,9 +210,9 @@ def _start(tx: Tx, schedule: Schedule, occurrence: float, policy: str) -> Json:
 
 
 @registry.alarm(_ALARM)
-@registry.alarm(_DRAIN)
-def _attend(tx: Tx, key: str) -> None:
-    for row in tx.locked(f"{SELECT} WHERE id = ?", (int(key),)):
+def _attend(tx: Tx, name: str) -> None:
+    """The name is the schedule's key, and then that of a run if its closing set the alarm."""
+    for row in tx.locked(f"{SELECT} WHERE id = ?", (int(name.partition(" ")[0]),)):
         schedule = from_row(row)
         drain(tx, schedule)
         occurrence, due = schedule.occurrence, schedule.next_fire_at
@@ -224,9 +223,9 @@ def _attend(tx: Tx, key: str) -> None:
 
 
 def _run_closed(tx: Tx, run: Run, closing: Json) -> None:
-    # By an alarm, since a fire locks the schedule before the run, and here the run is locked.
+    # By an alarm of its own, since a fire locks the schedule and its alarm before the run.
     if run.origin and run.origin.startswith(_ORIGIN) and run.closed_reason != "continued":
-        tx.set_alarm(_DRAIN, run.origin.removeprefix(_ORIGIN), tx.now)
+        tx.set_alarm(_ALARM, f"{run.origin.removeprefix(_ORIGIN)} {run.key}", tx.now)
 
 
 registry.ON_RUN_CLOSED.append(_run_closed)

@@ -35,6 +35,9 @@ class Session(Protocol):
     def claim(self, table: str, columns: str, lanes: Sequence[str]) -> list[Row]:
         """Lock the row that has waited longest in these lanes and that nobody else has locked."""
 
+    def take_turn(self, name: str) -> None:
+        """Wait until every other writing transaction that has asked for this name has ended."""
+
     def announce(self, topics: Sequence[str]) -> None:
         """Tell other processes of these topics, once the transaction has committed."""
 

@@ -105,6 +105,9 @@ class _Session:
         )
         return self.unlocked(sql, ("\n".join(lanes),) * 2)
 
+    def take_turn(self, name: str) -> None:
+        self.write("SELECT 1 FROM pg_advisory_xact_lock(hashtext(?))", (f"{self._channel} {name}",))
+
     def announce(self, topics: Sequence[str]) -> None:
         notice = "\n".join((self._sender, *topics))
         if len(notice.encode()) > _MAX_NOTICE_BYTES:

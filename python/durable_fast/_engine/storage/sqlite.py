@@ -51,6 +51,9 @@ class _Session:
             f"SELECT {columns} FROM {table} WHERE lane IN ({marks}) ORDER BY at LIMIT 1", lanes
         )
 
+    def take_turn(self, name: str) -> None:
+        """Writers always do."""
+
     def announce(self, topics: Sequence[str]) -> None:
         """Other processes notice the commit itself."""
 
