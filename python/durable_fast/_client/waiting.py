@@ -18,7 +18,8 @@ backend may hold the request, and those after which no answer counts as a failur
 
 _LONGEST_HOLD = 30
 _FIRST_PAUSE = 0.005
-LONGEST_PAUSE = 0.5
+_LONGEST_PAUSE = 0.5
+_LOOKS_PER_SECOND = 500
 _ANSWER_GRACE = 5
 _LONGEST_OUTAGE = 30
 
@@ -33,15 +34,13 @@ class Wait(Generic[_R]):
         self._look = look
         self._timeout = math.inf if timeout is None else seconds(timeout, "timeout")
         self._what = what
-        self._looked_at = time.monotonic()
-        self._deadline = self._looked_at + self._timeout
+        self._deadline = time.monotonic() + self._timeout
         self._interval = _FIRST_PAUSE
         self._outage: DurableError | None = None
         self._outage_began = 0.0
 
     def look(self, hold: float) -> tuple[_R] | None:
-        self._looked_at = time.monotonic()
-        left = max(self._deadline - self._looked_at, 0)
+        left = max(self._deadline - time.monotonic(), 0)
         hold = min(hold, left)
         try:
             outcome = self._look(hold, min(left, hold + _LONGEST_HOLD) + _ANSWER_GRACE)
@@ -58,17 +57,23 @@ class Wait(Generic[_R]):
         self._outage = None
         return outcome
 
-    def pause(self, longest: float = LONGEST_PAUSE) -> float:
-        """The seconds until the next look, of which a held request has spent its share."""
-        now = time.monotonic()
-        if now >= self._deadline:
+    def interval(self, crowd: int) -> float:
+        """The seconds between looks, stretched so that `crowd` waits do not flood the backend."""
+        left = max(self._deadline - time.monotonic(), 0)
+        return min(max(self._interval, crowd / _LOOKS_PER_SECOND), left)
+
+    def pause(self, spent: float, crowd: int = 1) -> float:
+        """The seconds until the next look, given those that the last one has `spent`."""
+        if time.monotonic() >= self._deadline:
             if self._outage is not None:
                 raise self._outage
             raise DeadlineExceeded(f"{self._what} is still open after {self._timeout:g} s")
-        self._interval = min(self._interval * 1.5, longest)
-        return max(min(self._looked_at + self._interval, self._deadline) - now, 0)
+        self._interval = min(self._interval * 1.5, _LONGEST_PAUSE)
+        return max(self.interval(crowd) - spent, 0)
 
     def block(self) -> _R:
-        while (outcome := self.look(_LONGEST_HOLD)) is None:
-            time.sleep(self.pause())
-        return outcome[0]
+        while True:
+            began = time.monotonic()
+            if (outcome := self.look(_LONGEST_HOLD)) is not None:
+                return outcome[0]
+            time.sleep(self.pause(time.monotonic() - began))

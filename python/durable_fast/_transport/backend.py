@@ -8,7 +8,7 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from .._protocol.messages import Transport
-from ..errors import TransportError
+from .refusals import Unusable
 
 if TYPE_CHECKING:
     import httpx
@@ -16,14 +16,6 @@ if TYPE_CHECKING:
 _HTTP = ("http", "https")
 _EMBEDDED = ("memory", "sqlite", "postgresql", "postgres")
 _FORMS = "memory://, sqlite:///app.db, postgresql://..., http(s)://... or temporal://host:7233"
-
-
-class Unusable(TransportError):
-    """A failure that another attempt cannot mend."""
-
-
-class NotSent(TransportError):
-    """The request never left, so even one with effects may be sent again."""
 
 
 class Backend:

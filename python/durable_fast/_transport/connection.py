@@ -13,8 +13,8 @@ from .._protocol import names
 from .._protocol.messages import Auth, Request, Response
 from .._protocol.routes import Route
 from ..errors import DurableError, ServerError, TransportError
-from .backend import Backend, NotSent
-from .refusals import Json, asked_delay, is_outage, parse, refusal
+from .backend import Backend
+from .refusals import Json, NotSent, asked_delay, is_outage, parse, refusal
 
 _PAUSES = (0.05, 0.2, 0.8)
 _LONGEST_PAUSE = 5

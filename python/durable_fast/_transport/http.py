@@ -4,7 +4,7 @@ import httpx
 
 from .._protocol.messages import Request, Response
 from ..errors import TransportError
-from .backend import NotSent, Unusable
+from .refusals import NotSent, Unusable
 
 _TIMEOUT = 30.0
 _CONNECT_TIMEOUT = 10.0

@@ -14,7 +14,6 @@ from ..errors import (
     WorkflowClosed,
     WorkflowNotFound,
 )
-from .backend import Unusable
 
 Json = dict[str, Any]
 
@@ -31,6 +30,14 @@ _BY_REASON: dict[str | None, type[ServerError]] = {
     "run_not_active": WorkflowClosed,
     "historical_run_command_rejected": WorkflowClosed,
 }
+
+
+class Unusable(TransportError):
+    """A failure that another attempt cannot mend."""
+
+
+class NotSent(TransportError):
+    """The request never left, so even one with effects may be sent again."""
 
 
 def malformed(why: object) -> TransportError:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextvars
 import os
-import threading
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from ..._transport.backend import Unusable
+from ..._transport.refusals import Unusable
 from ...errors import TransportError
-from ..waiting import LONGEST_PAUSE, Wait
+from ..waiting import Wait
 
 if TYPE_CHECKING:
     import asyncio
@@ -29,7 +29,6 @@ _WIDTHS: dict[Lane, int] = {
 }
 _PARKED_SECONDS = 2
 """Short, since the thread of a cancelled wait stays parked until then."""
-_POLLS_PER_SECOND = 500
 
 
 class Threads:
@@ -40,7 +39,6 @@ class Threads:
     def _reset(self) -> None:
         self._pid = os.getpid()
         self._pools: dict[Lane, ThreadPoolExecutor] = {}
-        self._parking = threading.Semaphore(_WIDTHS["parked"])
         self._waits: set[Wait[Any]] = set()
 
     def note_loop(self) -> None:
@@ -73,20 +71,30 @@ class Threads:
         self.note_loop()
         self._waits.add(wait)
         try:
-            while (outcome := await asyncio.wrap_future(self._look(wait))) is None:
-                longest = max(LONGEST_PAUSE, len(self._waits) / _POLLS_PER_SECOND)
-                await asyncio.sleep(wait.pause(longest))
+            while True:
+                began = time.monotonic()
+                if (outcome := await self._look(wait)) is not None:
+                    return outcome[0]
+                spent = time.monotonic() - began
+                # One that was parked or queued for long has taken its turn, and queues again.
+                crowd = len(self._waits) if spent < _PARKED_SECONDS else 1
+                await asyncio.sleep(wait.pause(spent, crowd))
         finally:
             self._waits.discard(wait)
-        return outcome[0]
 
-    def _look(self, wait: Wait[_R]) -> Future[tuple[_R] | None]:
-        parking = self._parking
-        if not parking.acquire(blocking=False):
-            return self._submit("polled", wait.look, 0)
+    async def _look(self, wait: Wait[_R]) -> tuple[_R] | None:
+        """Queue for a thread to park on, and if none comes free in time, just ask."""
+        import asyncio
+
         look = self._submit("parked", wait.look, _PARKED_SECONDS)
-        look.add_done_callback(lambda _: parking.release())
-        return look
+        answer = asyncio.wrap_future(look)
+        try:
+            await asyncio.wait([answer], timeout=wait.interval(len(self._waits)))
+            if look.cancel():
+                answer = asyncio.wrap_future(self._submit("polled", wait.look, 0))
+            return await answer
+        finally:
+            answer.cancel()
 
     def close(self) -> None:
         pools, self._pools = self._pools, {}
