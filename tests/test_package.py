@@ -52,8 +52,10 @@ MEMBERS = {
     """,
 }
 
-# What each subpackage may import, besides the modules at the top and `_protocol`.
+BELOW_ALL = {"_codec", "_protocol"}
+# What each subpackage may import, besides those and the modules at the top.
 MAY_IMPORT = {
+    "_codec": set(),
     "_protocol": set(),
     "_workflow": set(),
     "_engine": set(),
@@ -99,7 +101,7 @@ def import_graph():
 def test_imports_have_no_cycle_and_point_one_way():
     graph = import_graph()
     graphlib.TopologicalSorter(graph).prepare()
-    subpackages = {name.split(".")[1] for name in graph if name.count(".") > 1} - {"_protocol"}
+    subpackages = {name.split(".")[1] for name in graph if name.count(".") > 1} - BELOW_ALL
     for module, imported in graph.items():
         own = [*module.split("."), ""][1]
         used = {[*name.split("."), ""][1] for name in imported} & subpackages - {own}

@@ -1,6 +1,18 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias, final
 
+__all__ = [
+    "VALUE_SCHEMA",
+    "Matcher",
+    "__version__",
+    "checksum",
+    "decode",
+    "encode",
+    "encode_with",
+    "fingerprint",
+    "group_fields",
+]
+
 __version__: str
 VALUE_SCHEMA: str
 
@@ -14,6 +26,7 @@ _Path: TypeAlias = tuple[tuple[str, int, int], ...]
 """A leaf's place in each group around it, outermost first: kind, size and index."""
 
 def group_fields(path: _Path, step: int, /) -> dict[str, Any]: ...
+
 @final
 class Matcher:
     """One run's history. Times are microseconds since the Unix epoch."""

@@ -51,7 +51,7 @@ def blocked_run():
 def test_describe_finds_why_a_server_has_blocked_a_run(monkeypatch):
     run, diagnostics, _ = blocked_run()
     shown = describe(monkeypatch, run, {"events": []}, diagnostics)
-    assert re.search("Blocked by .*History contains activity but workflow scheduled timer", shown)
+    assert re.search("Reason .*History contains activity but workflow scheduled timer", shown)
 
 
 def test_describe_reads_the_wait_from_history_where_the_server_names_none(monkeypatch):

@@ -6,13 +6,6 @@ from durable_fast._engine import open_engine
 from tests.support.wire import Clock, Wire
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def url(request, tmp_path):
-    if request.param == "sqlite":
-        return f"sqlite:///{tmp_path / 'engine.db'}"
-    return request.getfixturevalue("postgres_url")
-
-
 @pytest.fixture
 def connect():
     """Opens engines, which share one clock that stands still."""

@@ -75,6 +75,7 @@ def test_a_heartbeat_renews_the_leases_that_it_lists_and_no_others(wire, expire_
 def test_after_a_stall_workers_get_time_to_renew(wire, expire_leases, monkeypatch):
     wire.begin(activity())
     task = wire.poll("activity")
+    wire.advance(0)  # A stall is a gap between two sweeps, so there must have been one.
     true_time = time.time
     monkeypatch.setattr(time, "time", lambda: true_time() + 3600)  # As after a laptop's sleep.
     expire_leases(wire, 3600)

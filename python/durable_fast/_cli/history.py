@@ -42,8 +42,7 @@ def describe(client: Client, id: str, run_id: str | None) -> None:
         "Run": run.run_id,
         "Queue": run.task_queue,
         "Status": "blocked" if blocked else run.closed_reason or run.status,
-        "Blocked by": blocked
-        and f"{blocked}\nDeploy corrected code, then: durable-fast repair {id}",
+        "Reason": blocked and f"{blocked}\nDeploy corrected code, then: durable-fast repair {id}",
         "Waiting for": "\n".join(waits[:_WAITS_SHOWN] + more),
         "Failure": failure,
         "Started": run.started_at,

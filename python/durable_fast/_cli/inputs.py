@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import click
 
-from .._discovery import Found, discover
+from .._worker.discovery import Found, discover
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

@@ -3,9 +3,9 @@
 import click
 
 from .._client import Client
-from .._discovery import worker_for
 from .._protocol import names
 from .._terminal import start_logging
+from .._worker.discovery import worker_for
 from .backend import connect, required_url, setting, shared_options, with_client
 from .inputs import definitions_in
 from .output import facts, show
@@ -81,7 +81,7 @@ def serve(host: str, port: int, operator_token: str | None, log_level: str) -> N
 @click.command()
 @with_client
 def prune(client: Client) -> None:
-    """Delete closed runs that are past their retention, in every namespace of an embedded engine."""
+    """Delete closed runs past their retention, in every namespace of an embedded engine."""
     answer = client.namespaces.prune()
     show(answer, facts({key.replace("_", " ").capitalize(): n for key, n in answer.items()}))
 

@@ -1,16 +1,14 @@
 """Finding the workflows and activities that modules hold, and making a worker of them."""
 
 import inspect
-import logging
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ._client import Client
-from ._definitions import MARK, Definition, marked
-from ._worker import Worker
-
-_log = logging.getLogger("durable_fast.worker")
+from .._client import Client
+from .._definitions import MARK, Definition, marked
+from .session import log
+from .worker import Worker
 
 
 class Found(NamedTuple):
@@ -70,7 +68,7 @@ def worker_for(
     if not workflows and not activities:
         raise ValueError(f"found no @{role or 'workflow or @activity'} to run")
     for name in found.unbound if role != "workflow" else ():
-        _log.warning("Activity %s will not run: the modules hold no instance of its class", name)
+        log.warning("Activity %s will not run: the modules hold no instance of its class", name)
     limit: dict[str, Any] = (
         {"max_concurrent_activities": concurrency} if concurrency is not None else {}
     )
@@ -79,5 +77,5 @@ def worker_for(
     )
     for title, targets in (("Workflows", workflows), ("Activities", activities)):
         names = sorted(definition.name for definition in map(marked, targets) if definition)
-        _log.info("%s on queue %r: %s", title, task_queue, ", ".join(names) or "none")
+        log.info("%s on queue %r: %s", title, task_queue, ", ".join(names) or "none")
     return worker
