@@ -62,7 +62,7 @@ print(memory("VmRSS") - before)
 IMPORT = """
 import time
 start = time.perf_counter()
-import {}
+{}
 print(time.perf_counter() - start)
 """
 
@@ -87,13 +87,17 @@ def test_leak(report):
     report.bound("memory kept after a million codec calls", grown, at_most=2**19, unit="B")
 
 
-def test_import(report, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("statement", "target"),
+    [("import {}", 4), ("from {} import Client, Worker, activity, workflow", None)],
+)
+def test_import(report, tmp_path, monkeypatch, statement, target):
     # An installed package has its bytecode, so both sides get theirs, whatever the environment.
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path))
     samples = {"durable_fast": [], "durable_workflow": []}
     for _ in range(12):
         for package, times in samples.items():
-            times.append(printed_by(IMPORT.format(package)))
+            times.append(printed_by(IMPORT.format(statement.format(package))))
     ours, peer = (times[1:] for times in samples.values())  # The first import compiles.
-    report.compare("import", ours=ours, peer=peer, target=4)
+    report.compare(f"`{statement.format('durable_fast')}`", ours=ours, peer=peer, target=target)

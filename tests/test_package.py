@@ -111,9 +111,18 @@ def test_imports_have_no_cycle_and_point_one_way():
             assert not used, module
 
 
-def test_importing_the_package_loads_no_backend_and_no_extra():
-    program = "import sys, durable_fast; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert "durable_fast._core" in loaded
+def loaded_by(statement):
+    program = f"{statement}; import sys; print(*sys.modules)"
+    return subprocess.check_output([sys.executable, "-c", program], text=True).split()
+
+
+@pytest.mark.parametrize("name", ["codec", "Client", "workflow"])
+def test_the_worker_is_loaded_only_for_those_who_use_it(name):
+    assert "durable_fast._worker" not in loaded_by(f"from durable_fast import {name}")
+
+
+def test_importing_every_export_loads_no_backend_and_no_extra():
+    loaded = loaded_by("from durable_fast import *")
+    assert "durable_fast._worker" in loaded
     heavy = {"asyncio", "click", "django", "httpx", "psycopg", "sqlite3", "temporalio", "uvicorn"}
     assert not heavy & set(loaded)

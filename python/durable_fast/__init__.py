@@ -1,27 +1,35 @@
-"""Durable execution for Python, with a Rust core."""
+"""Durable execution for Python, with a Rust core.
 
-from ._client import (
-    AsyncClient,
-    AsyncPage,
-    AsyncServiceCallHandle,
-    AsyncWorkflowHandle,
-    Client,
-    Page,
-    PollResponse,
-    ScheduleDescription,
-    ServiceCallHandle,
-    WorkflowDescription,
-    WorkflowHandle,
-)
-from ._decorators import activity, query, signal, update, workflow
-from ._protocol.messages import Auth, Request, Response, Transport
-from ._retry import Retry
-from ._service_result import ServiceOperationResult
-from ._worker import ActivityContext, Worker, current_activity
-from ._workflow.context import WorkflowContext
-from ._workflow.operations import Operation
-from ._workflow.saga import Saga
-from ._workflow.streams import MessageStream, StreamMessage
+A name is imported when it is first used, so a program that needs only the codec or the client does
+not load the worker.
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+if _typing.TYPE_CHECKING:
+    from ._client import (
+        AsyncClient,
+        AsyncPage,
+        AsyncServiceCallHandle,
+        AsyncWorkflowHandle,
+        Client,
+        Page,
+        PollResponse,
+        ScheduleDescription,
+        ServiceCallHandle,
+        WorkflowDescription,
+        WorkflowHandle,
+    )
+    from ._decorators import activity, query, signal, update, workflow
+    from ._protocol.messages import Auth, Request, Response, Transport
+    from ._retry import Retry
+    from ._service_result import ServiceOperationResult
+    from ._worker import ActivityContext, Worker, current_activity
+    from ._workflow.context import WorkflowContext
+    from ._workflow.operations import Operation
+    from ._workflow.saga import Saga
+    from ._workflow.streams import MessageStream, StreamMessage
 
 __all__ = [
     "ActivityContext",
@@ -55,3 +63,43 @@ __all__ = [
     "update",
     "workflow",
 ]
+
+_HOMES = {
+    "._client": (
+        "AsyncClient",
+        "AsyncPage",
+        "AsyncServiceCallHandle",
+        "AsyncWorkflowHandle",
+        "Client",
+        "Page",
+        "PollResponse",
+        "ScheduleDescription",
+        "ServiceCallHandle",
+        "WorkflowDescription",
+        "WorkflowHandle",
+    ),
+    "._decorators": ("activity", "query", "signal", "update", "workflow"),
+    "._protocol.messages": ("Auth", "Request", "Response", "Transport"),
+    "._retry": ("Retry",),
+    "._service_result": ("ServiceOperationResult",),
+    "._worker": ("ActivityContext", "Worker", "current_activity"),
+    "._workflow.context": ("WorkflowContext",),
+    "._workflow.operations": ("Operation",),
+    "._workflow.saga": ("Saga",),
+    "._workflow.streams": ("MessageStream", "StreamMessage"),
+}
+
+if not _typing.TYPE_CHECKING:  # Type checkers would take any name for an export.
+
+    def __getattr__(name: str) -> object:
+        if name in ("codec", "errors"):
+            return _importlib.import_module(f".{name}", __name__)
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = found = getattr(_importlib.import_module(home, __name__), name)
+                return found
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
