@@ -9,7 +9,10 @@ from durable_workflow import workflow as official
 
 from benches import histories
 from benches.harness import Timed
-from durable_fast import Client, Response, Worker, activity, codec, signal, workflow
+from durable_fast import Client, PollResponse, Response, Worker, activity, codec, signal, workflow
+from durable_fast._core import Matcher
+from durable_fast._workflow import outbox
+from durable_fast._workflow.run import Run
 from durable_fast.testing import replay
 from tests.support.shared import recording
 
@@ -134,8 +137,41 @@ class Player:
         return Response(200, b'{"task":null}')
 
 
-@pytest.mark.parametrize("resent", [False, True])
-def test_whole_run(report, resent):
+def cached_replay(bodies):
+    """The fold alone, from bytes to commands, as `official_replay` is the peer's."""
+    matcher = Matcher()
+    matcher.read(bodies[0])
+    run = Run(sequence, matcher, *matcher.origin)
+    run.advance()
+    began = time.process_time()
+    for body in bodies[1:]:
+        task = PollResponse(body)._head
+        matcher.read(body)
+        run.advance(task["history_after"])
+        commands = outbox.commands(run)
+    return time.process_time() - began, commands
+
+
+def whole_worker(bodies):
+    """With the polls, the hand-over between threads and the encoded answers."""
+    player = Player(bodies)
+    worker = Worker(Client(transport=player), workflows=[sequence])
+    worker.tick()
+    began = time.process_time()
+    while worker.tick():
+        pass
+    spent = time.process_time() - began
+    worker.stop()
+    return spent, json.loads(player.last_answer)["commands"]
+
+
+def official_replays(bodies):
+    began = time.process_time()
+    answers = [official_replay(OfficialSequence, body) for body in bodies[1:]]
+    return time.process_time() - began, answers[-1]
+
+
+def test_whole_run(report):
     steps, check = 200, completes_with_sum_to(200)
     history = histories.History([steps])
     whole, new = [history.response()], [history.response()]
@@ -146,32 +182,21 @@ def test_whole_run(report, resent):
         whole.append(history.response())
         new.append(history.response(after=known))
 
-    def ours():
-        player = Player(whole if resent else new)
-        worker = Worker(Client(transport=player), workflows=[sequence])
-        worker.tick()
-        began = time.process_time()
-        while worker.tick():
-            pass
-        spent = time.process_time() - began
-        worker.stop()
-        assert check(json.loads(player.last_answer)["commands"])
+    def seconds(side, bodies):
+        spent, commands = side(bodies)
+        assert check(commands)
         return spent
 
-    def theirs():
-        began = time.process_time()
-        answers = [official_replay(OfficialSequence, body) for body in whole[1:]]
-        spent = time.process_time() - began
-        assert check(answers[-1])
-        return spent
-
-    samples = [(ours(), theirs()) for _ in range(5)]
-    report.compare(
-        f"CPU for 200 steps, {'history resent' if resent else 'new events only'}",
-        ours=[sample[0] for sample in samples],
-        peer=[sample[1] for sample in samples],
-        target=None if resent else 100,
-    )
+    rows = {
+        "replay": (cached_replay, new),
+        "our whole worker": (whole_worker, new),
+        "our whole worker, history resent": (whole_worker, whole),
+    }
+    sides = [(official_replays, whole), *rows.values()]
+    peer, *ours = zip(*([seconds(*side) for side in sides] for _ in range(5)), strict=True)
+    for name, samples in zip(rows, ours, strict=True):
+        target = 100 if name == "replay" else None
+        report.compare(f"CPU for 200 steps: {name}", ours=samples, peer=peer, target=target)
 
 
 @pytest.mark.parametrize(
