@@ -3,6 +3,7 @@ from typing import Any, TypeAlias, final
 
 __all__ = [
     "VALUE_SCHEMA",
+    "Bell",
     "Matcher",
     "__version__",
     "checksum",
@@ -21,6 +22,16 @@ def encode(value: object, *, max_size: int | None = None) -> str: ...
 def encode_with(value: object, default: Callable[[Any], object], /) -> str: ...
 def decode(blob: str | bytes, *, max_size: int | None = None) -> Any: ...
 def fingerprint(schema_json: str, /) -> bytes: ...
+
+@final
+class Bell:
+    """Wakes one thread, with the GIL released. A ring is kept until that thread has heard it."""
+
+    def __new__(cls) -> Bell: ...
+    @staticmethod
+    def ring_all(bells: list[Bell], /) -> None: ...
+    def wait(self, milliseconds: int, after_ringing: Bell | None = None, /) -> bool:
+        """Whether it rang in time. No signal handler runs meanwhile."""
 
 _Path: TypeAlias = tuple[tuple[str, int, int], ...]
 """A leaf's place in each group around it, outermost first: kind, size and index."""

@@ -5,21 +5,22 @@ I/O: other threads fetch history and send answers.
 """
 
 import contextlib
-import queue
 import sys
 import threading
 import traceback
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from .._core import Bell
 from .._workflow.fibers import Misuse, Unwind
 from .._workflow.run import Run
 from . import threads
 
 _T = TypeVar("_T")
 
-_TICK = 0.25
+_TICK_MS = 250
+_IDLE_MS = 3_600_000
 STALL_TICKS = 20
 """Ticks are counted, not timed, so that a frozen or starved process accuses nobody."""
 
@@ -62,15 +63,15 @@ class _Job:
         self.error: BaseException | None = None
         self.lane: tuple[int, Cache] | None = None
         """The thread and cache that have the job, while it runs."""
-        self.done = threading.Lock()
-        self.done.acquire()
+        self.done = Bell()
 
 
 class Runner:
     def __init__(self, owner: object, capacity: int) -> None:
         self._owner = owner
         self._capacity = capacity
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._jobs: deque[_Job | None] = deque()
+        self._has_jobs = Bell()
         self._lock = threading.Lock()
         self._closed = False
         self._thread = threads.spawn(owner, "workflows", self._work)
@@ -78,9 +79,9 @@ class Runner:
     def call(self, call: Callable[..., _T], *args: Any) -> _T:
         """Run `call(cache, *args)` on the workflow thread, and wait for it."""
         job = _Job(call, args)
-        self._jobs.put(job)
+        self._jobs.append(job)
         still, seen = 0, None
-        while not job.done.acquire(timeout=_TICK):
+        while not job.done.wait(_TICK_MS, self._has_jobs):
             lane = job.lane
             if lane is None:
                 if self._closed:
@@ -98,14 +99,16 @@ class Runner:
 
     def close(self, timeout: float) -> None:
         self._closed = True
-        self._jobs.put(None)
+        self._jobs.append(None)
+        Bell.ring_all([self._has_jobs])
         self._thread.join(timeout)
 
     def _work(self) -> None:
         cache = Cache(self._capacity)
         lane = threading.get_ident(), cache
         with contextlib.suppress(Unwind):
-            while (job := self._jobs.get()) is not None:
+            done = None
+            while (job := self._next_job(done)) is not None:
                 job.lane = lane
                 try:
                     job.value = job.call(cache, *job.args)
@@ -116,9 +119,16 @@ class Runner:
                     if job.lane is None:
                         break  # Another thread has taken over.
                     job.lane = None
-                job.done.release()
+                done = job.done
                 del job
         cache.shrink(0)
+
+    def _next_job(self, done: Bell | None) -> _Job | None:
+        """Report the last job and wait in one step, so that its caller finds the GIL free."""
+        self._has_jobs.wait(0 if self._jobs else _IDLE_MS, done)
+        while not self._jobs:
+            self._has_jobs.wait(_IDLE_MS)
+        return self._jobs.popleft()
 
     def _replace_thread(self, job: _Job) -> None:
         """Give up the stuck thread and its cache, so that other runs go on."""
@@ -134,7 +144,7 @@ class Runner:
             interrupt(ctypes.c_ulong(ident), ctypes.py_object(Unwind))
         self._thread = threads.spawn(self._owner, "workflows", self._work)
         raise Stalled(
-            f"workflow code held the worker for {STALL_TICKS * _TICK:g} s without yielding. Use"
-            " ctx.sleep or ctx.wait_condition to wait, and an activity for slow work. It was at:\n"
-            + "".join(frames.format()[-8:])
+            f"workflow code held the worker for {STALL_TICKS * _TICK_MS / 1000:g} s without"
+            " yielding. Use ctx.sleep or ctx.wait_condition to wait, and an activity for slow"
+            " work. It was at:\n" + "".join(frames.format()[-8:])
         )

@@ -1,5 +1,6 @@
 //! `durable_fast._core`, the private extension module.
 
+mod bell;
 mod codec;
 mod replay;
 
@@ -16,6 +17,7 @@ fn checksum(record: &[u8]) -> i64 {
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(checksum, module)?)?;
+    module.add_class::<bell::Bell>()?;
     codec::register(module)?;
     replay::register(module)
 }
