@@ -2,12 +2,13 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from threading import get_ident
 
 import pytest
 
 from durable_fast._engine import open_engine
 from tests.support.servers import eventually, free_port
-from tests.support.wire import Wire, activity, child, done
+from tests.support.wire import Wire, activity, child, done, envelope, timer, types
 
 pytest.importorskip("psycopg")
 
@@ -76,6 +77,46 @@ def test_a_claim_skips_a_task_that_another_transaction_holds(wire, postgres, url
         other.execute(f"SELECT 1 FROM {schema_of(url)}.df_runs WHERE id = 1 FOR UPDATE")
         assert wire.poll()["workflow_id"] == "free"
     assert wire.poll()["workflow_id"] == "held"
+
+
+def test_a_step_takes_one_round_trip_for_each_answer(wire, monkeypatch):
+    from durable_fast._engine.storage.postgres.pipeline import Pipeline
+
+    wire.start()
+    task, trips, flush = wire.poll(), [], Pipeline.flush
+    monkeypatch.setattr(Pipeline, "flush", lambda it: trips.append(get_ident()) or flush(it))
+    job = wire.complete(task, activity(), take="activity")["task"]
+    wire.complete(wire.finish(job, take="workflow")["task"], done(7))
+    assert trips.count(get_ident()) == 3
+    assert wire.output() == 7
+
+
+@pytest.mark.parametrize("meanwhile", ["signal", "outcome", "terminate"])
+def test_an_answer_builds_on_what_another_process_wrote(wire, connect, url, meanwhile):
+    wire.start()
+    job, other = wire.complete(wire.poll(), activity(), take="activity")["task"], connect(url)
+    if meanwhile == "signal":
+        other.signal("go")
+    elif meanwhile == "outcome":
+        other.finish(job, "first")
+    else:
+        other.ok("POST", "/workflows/wf/terminate")
+    before = wire.history()
+    status, _ = wire.answer(job, "complete", result=envelope("second"))
+    added = ["ActivityStarted", "ActivityCompleted"] if meanwhile == "signal" else []
+    assert status == (200 if added else 409)
+    assert types(wire.history()) == types(before) + added
+
+
+def test_an_answer_is_not_refused_for_a_lease_that_has_been_renewed(wire, expire_leases):
+    wire.begin(activity(), timer(0))
+    job, task = wire.poll("activity"), wire.poll()
+    expire_leases(wire, 6)
+    leases = [job["task_id"], task["task_id"]]
+    wire.ok("POST", "/worker/heartbeat", {"worker_id": "w", "leases": leases})
+    wire.finish(job)  # It writes the run's row, and must not put the old end of its lease back.
+    expire_leases(wire, 6)
+    wire.complete(task, done())
 
 
 def test_a_parent_and_its_child_may_close_at_the_same_moment(wire, postgres, connect, url):

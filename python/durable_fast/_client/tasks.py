@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 
@@ -45,8 +45,38 @@ _FENCES = {
 }
 
 
+class _Head(TypedDict, total=False):
+    """What the worker reads of a task. The rest, and above all its history, is not decoded."""
+
+    task_id: Any
+    query_task_id: Any
+    lease_owner: Any
+    workflow_task_attempt: Any
+    activity_attempt_id: Any
+    query_task_attempt: Any
+    workflow_id: Any
+    run_id: Any
+    payload_codec: Any
+    arguments: Any
+    workflow_type: Any
+    evict: Any
+    history_after: Any
+    next_history_page_token: Any
+    server_time: Any
+    workflow_signal_id: Any
+    workflow_update_id: Any
+    activity_type: Any
+    activity_execution_id: Any
+    attempt_number: Any
+    deadlines: Any
+    retry_policy: Any
+    query_name: Any
+    query_arguments: Any
+    workflow_arguments: Any
+
+
 class _Envelope(msgspec.Struct):
-    task: dict[str, msgspec.Raw] | msgspec.UnsetType | None = msgspec.UNSET
+    task: _Head | msgspec.UnsetType | None = msgspec.UNSET
     poll_status: str | None = None
     reason: str | None = None
 
@@ -67,11 +97,7 @@ class PollResponse:
         self.poll_status = envelope.poll_status
         self.reason = envelope.reason
         self._names_a_task = envelope.task is not msgspec.UNSET
-        self._head: Json | None = None
-        """The task without its history."""
-        if isinstance(envelope.task, dict):
-            envelope.task.pop("history_events", None)
-            self._head = parse(_encode(envelope.task))
+        self._head: _Task | None = None if envelope.task is msgspec.UNSET else envelope.task
 
     @functools.cached_property
     def raw(self) -> dict[str, Any]:

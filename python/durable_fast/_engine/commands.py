@@ -54,8 +54,8 @@ def checked(commands: list[Json]) -> Batch:
             if name in _UNSUPPORTED:
                 raise unsupported(f"The embedded engine does not support {_UNSUPPORTED[name]}.")
             raise invalid(f"{field}.type", f"there is no command {name!r:.80}")
-        for key in command.keys() & _ONLY_ON.keys():
-            if name not in _ONLY_ON[key] and command[key] is not None:
+        for key, value in command.items():
+            if key in _ONLY_ON and name not in _ONLY_ON[key] and value is not None:
                 raise invalid(f"{field}.{key}", f"does not apply to {name}")
         path = None
         if command.get("parallel_group_id") or command.get("parallel_group_path"):

@@ -12,7 +12,7 @@ from .._protocol.shapes import Label, Name, Object, Timeout, WorkflowId, parse
 from . import registry, runs, targets
 from .host import Host
 from .inputs import NO_ARGUMENTS, blob
-from .records import is_ready, new_id
+from .records import closed_topic, is_ready, new_id
 from .tx import Tx
 
 _NOT_FOR_START = frozenset(
@@ -57,6 +57,8 @@ def _start(host: Host, call: Call) -> tuple[int, Json]:
         raise unsupported("The embedded engine does not route by priority, fairness or build id.")
     arguments = blob(request.input, "input", NO_ARGUMENTS)
     workflow_id = request.workflow_id or new_id()
+    # A wait for the result usually follows at once, and can then skip its first look.
+    is_open = host.waiters.expect_nothing([closed_topic(call.namespace, workflow_id)])
     run, created = host.write(
         lambda tx: runs.start(
             tx,
@@ -82,6 +84,7 @@ def _start(host: Host, call: Call) -> tuple[int, Json]:
         "payload_codec": "avro",
     }
     if created:
+        is_open()
         return 201, body | {"outcome": "started_new"}
     if request.duplicate_policy == "use-existing" and run.closed_at is None:
         return 200, body | {"outcome": "returned_existing_active"}

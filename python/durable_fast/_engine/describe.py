@@ -1,5 +1,6 @@
 """The description of a run, which says what an open one is waiting for."""
 
+from functools import partial
 from itertools import islice
 
 from .._protocol.dispatch import Call, Json
@@ -8,7 +9,7 @@ from .._protocol.shapes import number
 from . import journal, labels, registry, runs, workers
 from .host import Host
 from .inputs import envelope, plain_copy
-from .records import BLOCKED, Run, stamp
+from .records import BLOCKED, Run, closed_topic, stamp
 from .tx import Tx
 
 _STEPS_NAMED = 5
@@ -36,10 +37,19 @@ def _describe(host: Host, call: Call) -> tuple[int, Json]:
         return None if run.closed_at is None else _description(tx, run)
 
     if seconds := number(call.query, "wait_closed_seconds", 0, 0, 60):
-        topic = runs.closed_topic(call.namespace, call.params[0])
-        if closed := host.wait([topic], seconds, lambda: host.read(if_closed)):
+        topic = closed_topic(call.namespace, call.params[0])
+        look, is_current = partial(host.read, if_closed), call.route is Route.DESCRIBE
+        take = _if_at_hand if is_current else None
+        if closed := host.wait([topic], seconds, look, may_skip=is_current, take=take):
             return 200, closed
     return 200, host.read(lambda tx: _description(tx, runs.find(tx, call.namespace, *call.params)))
+
+
+def _if_at_hand(tx: Tx, run: Run) -> Json | None:
+    """The description of a workflow that has just ended, unless that needs further reads."""
+    has_output = run.output or run.closed_reason != "completed"
+    is_at_hand = run.input and has_output and not (run.successor or run.labelled)
+    return _description(tx, run) if is_at_hand else None
 
 
 def _description(tx: Tx, run: Run) -> Json:

@@ -9,7 +9,7 @@ from .._protocol.shapes import number
 from . import journal, labels, registry, runs
 from .describe import bucket
 from .host import Host
-from .records import stamp
+from .records import closed_topic, stamp
 from .tx import Tx
 
 _LONG_POLL_SECONDS = 30
@@ -40,7 +40,7 @@ def _history(host: Host, call: Call) -> tuple[int, Json]:
 
     if call.query.get("wait_new_event", "").lower() in ("1", "true"):
         # Announcing every event would slow all runs down for the sake of this rare wait.
-        topic = runs.closed_topic(call.namespace, call.params[0])
+        topic = closed_topic(call.namespace, call.params[0])
         host.wait([topic], _LONG_POLL_SECONDS, lambda: host.read(has_news), recheck=0.1)
     return 200, host.read(page)
 

@@ -4,12 +4,13 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from math import inf
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from ..errors import TransportError
+from .records import Run, to_micros
 from .storage.base import Mode, Session, Store
 from .tx import Tail, Tx
-from .waiters import CALLER, Caller, Waiters
+from .waiters import CALLER, Caller, Waiter, Waiters
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -52,26 +53,43 @@ class Host:
 
     def write(self, work: Callable[[Tx], T], mode: Mode = Mode.DURABLE) -> T:
         """Run `work` atomically. It is on disk when this returns, unless `mode` says otherwise."""
-        store, clock = self.store, self._clock
+        store, clock, waiters = self.store, self._clock, self.waiters
+        reserved: dict[int, tuple[Waiter, threading.Lock]] = {}
+        gifts: dict[int, Any] = {}
 
         def attempt(session: Session) -> tuple[T, Tx]:
-            if self.waiters.closed.is_set():
+            if waiters.closed.is_set():
                 raise TransportError("the engine is closed")
-            real = round(store.time(), 6)
-            now = round(float(clock()), 6) if clock else real
+            real = to_micros(store.time())
+            now = to_micros(clock()) if clock else real
             tx = Tx(session, store.dialect, now, real, self._tails)
+            gifts.clear()
             value = work(tx)
+            # A poll or a wait in this process gets its answer here, and needs no transaction.
+            for run, topic in tx.news():
+                if taker := reserved.get(run.key) or waiters.reserve(topic):
+                    waiter, _ = reserved[run.key] = taker
+                    if waiter.take and topic in waiter.topics:
+                        gifts[run.key] = waiter.take(tx, run)
             tx.finish()
             return value, tx
 
-        value, tx = store.transact(attempt, mode)
-        for run_id, tail in tx.new_tails:
-            if tail is None:
-                self._tails.pop(run_id, None)
-            else:
-                remember(self._tails, run_id, tail)
+        try:
+            value, tx = store.transact(attempt, mode)
+        except BaseException:
+            gifts.clear()
+            raise
+        else:
+            for run_id, tail in tx.new_tails:
+                if tail is None:
+                    self._tails.pop(run_id, None)
+                else:
+                    remember(self._tails, run_id, tail)
+        finally:
+            for key, taker in reserved.items():
+                waiters.release(*taker, gifts.get(key))
         if tx.topics:
-            self.waiters.notify(tx.topics)
+            waiters.notify(tx.topics)
         if tx.due_in < 60:
             self.sweep_within(tx.due_in)
         return value
@@ -88,23 +106,30 @@ class Host:
         seconds: float,
         look: Callable[[], T | None],
         recheck: float = _RECHECK_SECONDS,
+        *,
+        may_skip: bool = False,
+        take: Callable[[Tx, Run], T | None] | None = None,
     ) -> T | None:
         """The first value of `look()` that is not `None`, tried now and after each topic.
 
         A transaction wakes all waiters of a topic that starts with `*` by adding it to `tx.topics`.
+        `may_skip` omits the first look if the topics are known to be quiet. A transaction that
+        makes a run ready or closes it may call `take` for that topic, whose value ends the wait.
         """
         if seconds <= 0:
             return look()
         deadline = time.monotonic() + seconds
         waiters = self.waiters
         caller = CALLER.get() or Caller()
-        waiter = caller.waiter = waiters.add(topics)
+        waiter = caller.waiter = waiters.add(topics, take)
         try:
-            while (found := look()) is None and (left := deadline - time.monotonic()) > 0:
+            found = None if may_skip and waiters.is_quiet(topics) else look()
+            while found is None and (left := deadline - time.monotonic()) > 0:
                 if not caller.gone:
                     waiters.sleep(waiter, min(left, recheck))
-                if caller.gone or waiters.closed.is_set():
-                    break
+                if waiter.gift is not None or caller.gone or waiters.closed.is_set():
+                    return cast("T | None", waiter.gift)
+                found = look()
             return found
         finally:
             waiters.remove(waiter)

@@ -44,28 +44,29 @@ def lease_workflow(
         "task_id": workflow_task_id(run),
         "workflow_task_attempt": run.attempt,
         "lease_owner": run.owner,
-        "lease_expires_at": stamp(run.at),
         "workflow_id": run.workflow_id,
         "run_id": run.run_id,
         "workflow_type": run.workflow_type,
-        "task_queue": run.task_queue,
-        "run_status": run.status,
         "payload_codec": "avro",
         "arguments": envelope(arguments),
         "history_events": journal.array(events),
         "next_history_page_token": token,
-        "total_history_events": run.cut,
         "last_history_sequence": run.cut,
+    }
+    if worker.ordered:
+        task["history_after"], task["server_time"] = after, stamp(tx.now)
+        return task
+    return task | {
+        "lease_expires_at": stamp(run.at),
+        "task_queue": run.task_queue,
+        "run_status": run.status,
+        "total_history_events": run.cut,
         "history_size_bytes": run.history_bytes,
         "continue_as_new_recommended": (
             run.cut >= _ADVISED_EVENTS or run.history_bytes >= _ADVISED_BYTES
         ),
+        "workflow_update_id": run.task_update,
     }
-    if worker.ordered:
-        task["history_after"], task["server_time"] = after, stamp(tx.now)
-    else:
-        task["workflow_update_id"] = run.task_update
-    return task
 
 
 def _next_update(run: Run) -> str | None:

@@ -12,7 +12,7 @@ from .._protocol.dispatch import Call, Json, Refusal
 from .._protocol.shapes import Name, parse
 from . import workers
 from .host import Host, remember
-from .records import worker_lane
+from .records import Run, worker_lane
 from .storage.base import Damaged, Mode, Row
 from .tx import TASK_COLUMNS, Tx
 from .workers import Worker
@@ -32,8 +32,13 @@ class Poll(msgspec.Struct):
 Lease = Callable[[Tx, Row, Worker, Poll], Json | None]
 """Leases the row's task, or repeats a lease that this poll was given. `None`: try the next row."""
 
+LeaseRun = Callable[[Tx, Run, Worker, Poll], Json | None]
 
-def poll(host: Host, call: Call, kind: str, table: str, lease: Lease) -> tuple[int, Json]:
+
+def poll(
+    host: Host, call: Call, kind: str, table: str, lease: Lease, lease_run: LeaseRun | None = None
+) -> tuple[int, Json]:
+    """With `lease_run`, the transaction that makes a run ready may lease it to this poll."""
     request = parse(call.body, Poll)
     namespace, poll_id = call.namespace, request.poll_request_id
     own_lane = worker_lane(namespace, request.worker_id)
@@ -60,25 +65,42 @@ def poll(host: Host, call: Call, kind: str, table: str, lease: Lease) -> tuple[i
         rows = rows or (tx.session.claim(table, TASK_COLUMNS, lanes) if lanes else [])
         if not rows:
             return None
-        if poll_id is not None and not host.remote:
-            remember(host.answered_polls, poll_id, None)
         try:
             task = lease(tx, rows[0], worker, request)
         except Damaged as damage:
             set_aside(tx, table, rows[0][0], damage)
             task = None
-        return {} if task is None else {"task": task, "poll_status": "leased"}
+        return leased(task) or {}
+
+    def leased(task: Json | None) -> Json | None:
+        if poll_id is not None and not host.remote:
+            remember(host.answered_polls, poll_id, None)
+        return task and {"task": task, "poll_status": "leased"}
+
+    def take(tx: Tx, run: Run) -> Json | None:
+        taker = host.workers.get((namespace, request.worker_id))
+        if lease_run is None or taker is None or taker.draining:
+            return None
+        return leased(lease_run(tx, run, taker, request))
 
     def look() -> Json | None:
+        found_nothing = host.waiters.expect_nothing(topics)
         while (answer := host.write(work, Mode.UNSYNCED)) == {}:
             pass
+        if answer is None:
+            found_nothing()
         return answer
 
     known = host.workers.get((namespace, request.worker_id)) or host.read(
         lambda tx: _admitted(workers.load(host, tx, namespace, request.worker_id), request)
     )
+    topics = [known.topic, *known.lanes[kind]]
     seconds = min(30 if request.timeout_seconds is None else request.timeout_seconds, 60)
-    answer = host.wait([known.topic, *known.lanes[kind]], seconds, look)
+    if host.remote:  # Its worker may be gone, or known to another process.
+        answer = host.wait(topics, seconds, look)
+    else:
+        worker, is_new = _admitted(known, request), poll_id not in host.answered_polls
+        answer = host.wait(topics, seconds, look, may_skip=is_new, take=take)
     return 200, answer or {"task": None, "poll_status": "empty"}
 
 

@@ -210,6 +210,10 @@ def worker_lane(namespace: str, worker_id: str) -> str:
     return f"{LEASED}{namespace}\t{worker_id}"
 
 
+def closed_topic(namespace: str, workflow_id: str) -> str:
+    return f"*closed\t{namespace}\t{workflow_id}"
+
+
 def is_ready(lane: str | None) -> bool:
     return lane is not None and lane[0] not in (LEASED, BLOCKED)
 
@@ -236,6 +240,10 @@ def _second(whole: int) -> str:
     return datetime.fromtimestamp(whole, UTC).isoformat()[:19]
 
 
+def to_micros(seconds: float) -> float:
+    """Rounded like every time on the wire. `round(seconds, 6)` would go through decimal text."""
+    return round(seconds * 1e6) / 1e6
+
+
 def after(start: float, seconds: float) -> float:
-    """A deadline, to the microsecond like every time on the wire."""
-    return round(start + seconds, 6)
+    return to_micros(start + seconds)

@@ -8,6 +8,7 @@ from .records import (
     SLOT_BITS,
     Run,
     after,
+    closed_topic,
     inline,
     new_id,
     ready_lane,
@@ -216,10 +217,6 @@ def close(tx: Tx, run: Run, reason: str, event_type: str, payload: Json) -> None
     tx.topics.append(closed_topic(run.namespace, run.workflow_id))
     for hook in registry.ON_RUN_CLOSED:
         hook(tx, run, payload)
-
-
-def closed_topic(namespace: str, workflow_id: str) -> str:
-    return f"*closed\t{namespace}\t{workflow_id}"
 
 
 def stop(tx: Tx, run: Run, how: str, reason: str | None, *, requested: bool = True) -> None:

@@ -14,10 +14,12 @@ from .records import (
     SLOT_BITS,
     Run,
     Step,
+    closed_topic,
     crc,
     encode,
     is_ready,
     stamp,
+    to_micros,
     verified,
 )
 from .storage.base import Row, Session
@@ -38,6 +40,7 @@ _UPDATE_STEP = (
     "UPDATE df_steps SET due_at = ?, lane = ?, at = ?, poll = ?, checksum = ?, state = ?"
     " WHERE id = ?"
 )
+_DELETE_STEP = "DELETE FROM df_steps WHERE id = ?"
 _APPEND = "INSERT INTO df_journal VALUES (?,?,?)"
 _RUN_AND_STEP = (
     "SELECT r.id, r.at, r.checksum, r.state, s.id, s.at, s.checksum, s.state"
@@ -88,8 +91,9 @@ class Tx:
     def run(self, key: int) -> Run | None:
         """The run, locked. Lock a run before any of its steps."""
         run = self._runs.get(key)
-        if run is None and (rows := self.locked(_RUN, (key,))):
-            return self.run_from(rows[0])
+        if run is None:
+            for row in self.session.recall(("df_runs", key)) or self.locked(_RUN, (key,)):
+                return self.run_from(row)
         return run
 
     def run_from(self, row: Row) -> Run:
@@ -136,6 +140,8 @@ class Tx:
     def run_and_step(self, step_id: int) -> tuple[Run | None, Step | None]:
         key = step_id >> SLOT_BITS
         if step_id not in self._steps:
+            if rows := self.session.recall(("df_runs", key), ("df_steps", step_id)):
+                return self.run_from(rows[0]), self.step_from(rows[1])
             for row in self.locked(_RUN_AND_STEP, (key, step_id)):
                 return self.run_from(row[:4]), self.step_from(row[4:])
         return self.run(key), self.step(step_id)
@@ -169,7 +175,7 @@ class Tx:
         self._steps[step.id] = None
         self.changed_steps.pop(step.id, None)
         if step.id in self._stored_steps:
-            self.write("DELETE FROM df_steps WHERE id = ?", (step.id,))
+            self.session.write_row(_DELETE_STEP, (step.id,), ("df_steps", step.id), None)
 
     def receipt(self, run: Run, name: str, shape: type[T]) -> T | None:
         """What the workflow, in any of its runs, has kept under this name."""
@@ -194,7 +200,7 @@ class Tx:
         self.write(
             "INSERT INTO df_alarms VALUES (?,?,?) ON CONFLICT (kind, name)"
             " DO UPDATE SET due_at = excluded.due_at",
-            (kind, name, round(float(due_at), 6)),
+            (kind, name, to_micros(due_at)),
         )
         self.due_in = min(self.due_in, due_at - self.now)
 
@@ -207,28 +213,42 @@ class Tx:
             self._later = deque()
         self._later.append(action)
 
-    def finish(self) -> None:
+    def news(self) -> list[tuple[Run, str]]:
+        """Do what was left for later, and give each run that is ready or closed, with its topic."""
         while self._later:
             self._later.popleft()()
+        return [
+            (run, run.lane or closed_topic(run.namespace, run.workflow_id))
+            for run in self._changed_runs.values()
+            if run.closed_at is not None or is_ready(run.lane)
+        ]
+
+    def finish(self) -> None:
+        write_row = self.session.write_row
         for key, run in self._changed_runs.items():
             if events := self.new_events.get(key):
                 record_id, data = key << SLOT_BITS | run.last_event, b"\n".join(events)
-                self.write(_APPEND, (record_id, crc(data, record_id), data))
+                record = record_id, crc(data, record_id), data
+                write_row(_APPEND, record, ("df_journal", record_id), None)
                 useful = run.closed_at is None and len(data) < _TAIL_BYTES
                 tail = Tail(run.last_event, run.history_bytes, events) if useful else None
                 self.new_tails.append((run.run_id, tail))
             state = encode(run)
-            values = (run.status, run.lane, run.at, run.poll, crc(state, key), state)
+            checksum, place = crc(state, key), ("df_runs", key)
+            values = (run.status, run.lane, run.at, run.poll, checksum, state)
             if run.closed_at is None:
-                self.write(_SAVE_OPEN_RUN, (*values, key))
+                write_row(_SAVE_OPEN_RUN, (*values, key), place, (key, run.at, checksum, state))
             else:
-                self.write(_SAVE_CLOSED_RUN, (*values, run.closed_at, key))
+                write_row(_SAVE_CLOSED_RUN, (*values, run.closed_at, key), place, None)
             self.offer(run.lane)
         for key, step in self.changed_steps.items():
             state = encode(step)
-            self.write(
+            checksum = crc(state, key)
+            write_row(
                 _UPDATE_STEP if key in self._stored_steps else _INSERT_STEP,
-                (step.due_at, step.lane, step.at, step.poll, crc(state, key), state, key),
+                (step.due_at, step.lane, step.at, step.poll, checksum, state, key),
+                ("df_steps", key),
+                (key, step.at, checksum, state),
             )
             self.offer(step.lane)
             if step.due_at is not None:

@@ -1,18 +1,30 @@
 """Threads that wait for a topic, and the means to wake them."""
 
+from __future__ import annotations
+
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from typing import Any
 
 BROADCAST = "*"
 """A topic that starts so wakes all its waiters. Any other is a lane, and wakes one."""
+_QUIET_SECONDS = 1.0
+_QUIET_TOPICS = 2048
 
 
 class Waiter:
-    __slots__ = ("bell", "reasons", "topics")
+    __slots__ = ("asleep", "bell", "gift", "reasons", "reservation", "take", "topics")
 
-    def __init__(self, topics: Sequence[str]) -> None:
+    def __init__(self, topics: Sequence[str], take: Callable[..., Any] | None) -> None:
         self.topics = topics
+        self.take = take
+        """Makes its `gift`, within the transaction that would otherwise wake it."""
+        self.gift: Any = None
+        self.asleep = False
+        self.reservation: threading.Lock | None = None
+        """Held by that transaction until it has ended."""
         self.reasons: list[str] = []
         """What it was woken for and has not looked at yet. The bell is open while there are any."""
         self.bell = threading.Lock()
@@ -39,11 +51,12 @@ class Waiters:
         self._lock = threading.Lock()
         self._by_topic: dict[str, dict[Waiter, None]] = {}
         self._all: set[Waiter] = set()
+        self._quiet: dict[str, list[float]] = {}
         self._anyone = threading.Event()
         self.closed = threading.Event()
 
-    def add(self, topics: Sequence[str]) -> Waiter:
-        waiter = Waiter(topics)
+    def add(self, topics: Sequence[str], take: Callable[..., Any] | None = None) -> Waiter:
+        waiter = Waiter(topics, take)
         with self._lock:
             self._all.add(waiter)
             for topic in topics:
@@ -64,7 +77,17 @@ class Waiters:
             self.notify([topic for topic in waiter.reasons if topic[0] != BROADCAST])
 
     def sleep(self, waiter: Waiter, seconds: float) -> None:
-        rang = waiter.bell.acquire(timeout=seconds)
+        waiter.asleep = True
+        try:
+            rang = waiter.bell.acquire(timeout=seconds)
+        finally:
+            with self._lock:
+                waiter.asleep = False
+                reservation, waiter.reservation = waiter.reservation, None
+        if reservation is not None:
+            reservation.acquire()
+        if waiter.gift is not None:
+            return
         with self._lock:
             if waiter.reasons and not rang:
                 waiter.bell.acquire()
@@ -73,9 +96,41 @@ class Waiters:
             if waiter.reasons:
                 waiter.bell.release()
 
+    def reserve(self, topic: str) -> tuple[Waiter, threading.Lock] | None:
+        """A waiter that would take a gift for this topic. It sleeps on until `release`."""
+        with self._lock:
+            for waiter in self._by_topic.get(topic, ()):
+                if waiter.take and waiter.asleep and not (waiter.reasons or waiter.reservation):
+                    waiter.reservation = reservation = threading.Lock()
+                    reservation.acquire()
+                    return waiter, reservation
+        return None
+
+    def release(self, waiter: Waiter, reservation: threading.Lock, gift: Any) -> None:
+        with self._lock:
+            waiter.gift = gift
+            reservation.release()
+            if not waiter.reasons:
+                waiter.ring(BROADCAST)
+
+    def expect_nothing(self, topics: Sequence[str]) -> Callable[[], None]:
+        """Call this before looking, and what it gives if there was nothing to find."""
+        until, began = [0.0], time.monotonic()
+        with self._lock:
+            if len(self._quiet) > _QUIET_TOPICS:
+                self._quiet.clear()
+            self._quiet.update(dict.fromkeys(topics, until))
+        return lambda: until.append(began + _QUIET_SECONDS)
+
+    def is_quiet(self, topics: Sequence[str]) -> bool:
+        """Whether there was nothing to find a moment ago, and no news has come since."""
+        now = time.monotonic()
+        return all(self._quiet.get(topic, (0.0,))[-1] > now for topic in topics)
+
     def notify(self, topics: Sequence[str]) -> None:
         with self._lock:
             for topic in topics:
+                self._quiet.pop(topic, None)
                 waiting = self._by_topic.get(topic)
                 if not waiting:
                     continue
@@ -90,6 +145,7 @@ class Waiters:
 
     def notify_all(self) -> None:
         with self._lock:
+            self._quiet.clear()
             for waiter in self._all:
                 if not waiter.reasons:
                     waiter.ring(BROADCAST)
@@ -102,6 +158,9 @@ class Waiters:
 
     def waiting(self) -> int:
         return len(self._all)
+
+    def waits_for(self, topic: str) -> bool:
+        return topic in self._by_topic
 
     def pause(self, seconds: float) -> bool:
         if not self.closed.wait(seconds) and not self._all:

@@ -56,11 +56,14 @@ class _Fail(_Answer, kw_only=True):
 
 @registry.route(Route.POLL_WORKFLOW_TASK)
 def _poll(host: Host, call: Call) -> tuple[int, Json]:
-    return polling.poll(host, call, "workflow", "df_runs", _lease)
+    return polling.poll(host, call, "workflow", "df_runs", _lease, _lease_run)
 
 
 def _lease(tx: Tx, row: Row, worker: workers.Worker, poll: polling.Poll) -> Json | None:
-    run = tx.run_from(row)
+    return _lease_run(tx, tx.run_from(row), worker, poll)
+
+
+def _lease_run(tx: Tx, run: Run, worker: workers.Worker, poll: polling.Poll) -> Json | None:
     return leases.lease_workflow(tx, run, worker, poll.poll_request_id, poll.history_page_size)
 
 

@@ -1,8 +1,7 @@
 """Running an activity task and reporting its outcome."""
 
 import contextvars
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -70,7 +69,7 @@ class ActivityTasks:
         running.set(context)
         with self._around():
             result = function(*args)
-            if inspect.isawaitable(result):
+            if isinstance(result, Awaitable):
                 context._is_async = True
                 result = self._loop.run(result)
         try:

@@ -66,7 +66,8 @@ def compose(run: Run, task: Mapping[str, Any], session: Session, by_event: bool)
     room -= has_fence
 
     base = matcher.last_event + 1 if by_event else matcher.next_step
-    server_now = _server_time(task) if steps or run.deadlines else None
+    needs_time = run.deadlines or not ordered or any(step.until is not None for step in steps)
+    server_now = _server_time(task) if needs_time else None
     commands = outbox.step_commands(steps, base, server_now or run.now)
     fields = _stream_fields(run) if session.streams and run.streams else {}
 

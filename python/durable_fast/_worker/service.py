@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 _POLLED_AHEAD = 16
 """How many workflow tasks, and how many queries, may be on their way at once."""
 
+_LOCAL_POLLS = 4
+"""Open workflow polls in process. A start that finds one leases its task in the same commit."""
 _IDLE_PAUSE = 0.05
 
 
@@ -81,7 +83,9 @@ class Service:
     def start_polling(self) -> None:
         self.is_polling = True
         for poller in self._pollers:
-            self._pool.submit(self._poll_until_stopped, poller)
+            is_local = poller.kind == "workflow" and self._session.fresh_leases
+            for _ in range(_LOCAL_POLLS if is_local else 1):
+                self._pool.submit(self._poll_until_stopped, poller)
 
     def tick(self) -> bool:
         """Poll once for each kind without waiting, and handle what comes on this thread."""
@@ -161,7 +165,7 @@ class Service:
         session, deadline = self._session, time.monotonic() + self._grace
         try:
             session.stopping.set()
-            for slots in self._slots.values():
+            for slots in [*self._slots.values()] * _LOCAL_POLLS:
                 slots.give()
             if session.lease_heartbeats and self.is_polling:
                 session.heartbeat(SHORT_TIMEOUT)  # This one ends the open polls.

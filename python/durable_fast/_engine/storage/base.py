@@ -8,6 +8,8 @@ from ..._protocol.dispatch import Refusal
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
+Place = tuple[str, int]
+"""A table, and an id in it."""
 
 
 class Mode(enum.IntEnum):
@@ -31,6 +33,15 @@ class Session(Protocol):
 
     def write(self, sql: str, params: Sequence[Any] = ()) -> None:
         """Run a statement, at the latest before the next read or the commit."""
+
+    def write_row(self, sql: str, params: Sequence[Any], place: Place, row: Row | None) -> None:
+        """Like `write`, for the only change to that place: by `VALUES (…)`, or by `WHERE id = ?`.
+
+        `row` is its new `id, at, checksum, state`, or `None` if nobody will `recall` it.
+        """
+
+    def recall(self, *places: Place) -> list[Row]:
+        """Like `locked`, from memory; or no rows. If one proves outdated, the work is run again."""
 
     def claim(self, table: str, columns: str, lanes: Sequence[str]) -> list[Row]:
         """Lock the row that has waited longest in these lanes and that nobody else has locked."""
@@ -67,6 +78,8 @@ class Listener(Protocol):
         """Sleep that long, and on until somebody waits. False once the engine has closed."""
 
     def waiting(self) -> int: ...
+
+    def waits_for(self, topic: str) -> bool: ...
 
     def notify(self, topics: Sequence[str]) -> None: ...
 

@@ -10,10 +10,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 from urllib.parse import parse_qsl, unquote
 
+from ..._core import Bell
 from ..._protocol.dispatch import Refusal
 from ...errors import TransportError
 from . import schema
-from .base import Listener, Mode, Row, Session, T, storage_full, try_again
+from .base import Listener, Mode, Place, Row, Session, T, storage_full, try_again
 
 LOCK_PATIENCE_SECONDS = 60.0
 _WORDS = {
@@ -29,6 +30,8 @@ _SYNCHRONOUS = {
     Mode.DURABLE: "PRAGMA synchronous=FULL",
 }
 _MEMORY = ":memory:"
+_RECHECK_MS = 50
+"""A waiting thread looks for itself this often, in case the one that should lead has left."""
 
 
 class _Session:
@@ -45,6 +48,12 @@ class _Session:
     def write(self, sql: str, params: Sequence[Any] = ()) -> None:
         self.execute(sql, params)
 
+    def write_row(self, sql: str, params: Sequence[Any], place: Place, row: Row | None) -> None:
+        self.execute(sql, params)
+
+    def recall(self, *places: Place) -> list[Row]:
+        return []  # A read costs no round trip.
+
     def claim(self, table: str, columns: str, lanes: Sequence[str]) -> list[Row]:
         marks = ",".join("?" * len(lanes))
         return self.rows(
@@ -59,11 +68,12 @@ class _Session:
 
 
 class _Job:
-    __slots__ = ("done", "error", "mode", "value", "work")
+    __slots__ = ("bell", "done", "error", "mode", "value", "work")
 
     def __init__(self, work: Callable[[Session], Any], mode: Mode) -> None:
         self.work = work
         self.mode = mode
+        self.bell = Bell()
         self.done = False
         self.error: Exception | None = None
         self.value: Any = None
@@ -83,8 +93,10 @@ class SqliteStore:
     def transact(self, work: Callable[[Session], T], mode: Mode) -> T:
         job = _Job(work, mode)
         self._queue.append(job)
-        with self._lock:
-            if not job.done:
+        while not job.done:
+            if self._lock.locked():
+                job.bell.wait(_RECHECK_MS)
+            else:
                 self._lead(job)
         if job.error is not None:
             raise job.error
@@ -92,13 +104,19 @@ class SqliteStore:
 
     def _lead(self, own: _Job) -> None:
         """Run the jobs of all waiting threads. None learns its outcome before the commit."""
-        batch = [self._queue.popleft() for _ in range(len(self._queue))]
-        try:
-            self._run(batch)
-        except BaseException:
-            # An interrupt is meant for this thread alone; the others lead for themselves.
-            self._queue.extend(job for job in batch if job is not own and not job.done)
-            raise
+        queue = self._queue
+        with self._lock:
+            batch = [queue.popleft() for _ in range(len(queue))]
+            try:
+                if batch:
+                    self._run(batch)
+            except BaseException:
+                # An interrupt is meant for this thread alone; the others lead for themselves.
+                queue.extend(job for job in batch if job is not own and not job.done)
+                raise
+        if len(batch) > 1 or queue:
+            next_leader = list(queue)[:1]
+            Bell.ring_all([job.bell for job in batch + next_leader])
 
     def _run(self, batch: list[_Job]) -> None:
         try:

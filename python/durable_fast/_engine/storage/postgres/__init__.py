@@ -1,0 +1,5 @@
+"""The PostgreSQL dialect."""
+
+from .store import PostgresStore
+
+__all__ = ["PostgresStore"]
