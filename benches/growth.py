@@ -1,5 +1,6 @@
 """Scenarios at ten times the usual size. Each runs in its own process, and prints its figures."""
 
+import ctypes
 import gc
 import json
 import sys
@@ -69,12 +70,26 @@ def closed_runs(client):
     return figures
 
 
+class Mallinfo(ctypes.Structure):
+    _fields_ = [("counters", ctypes.c_size_t * 10)]
+
+
+def allocated():
+    """Bytes that glibc has handed out and not got back, from its heaps and by `mmap`."""
+    gc.collect()
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = Mallinfo
+    counters = mallinfo().counters
+    return counters[4] + counters[7]
+
+
 def leak(client):
     def runs(times):
         in_parallel(lambda: client.execute(count, 2, 3) == 5, times)
-        return mark()["resident"]
+        return allocated()
 
-    before, after = runs(4000), runs(TENTH)  # The first fills SQLite's cache and the thread pool.
+    # The engine's caches start afresh every 2,048 runs, so both marks find them equally full.
+    before, after = runs(2 * 2048), runs(5 * 2048)
     return after - before
 
 

@@ -1,6 +1,7 @@
 """Time per item and memory at ten times the usual size, on an SQLite file."""
 
 import json
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -37,9 +38,13 @@ def test_closed_runs(report, figures):
     report.bound(f"{name}: memory over that at 10,000", ratio, at_most=1.1, unit="x")
 
 
-def test_leak(report, figures):
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="reads glibc's mallinfo2")
+def test_leak(report, figures, monkeypatch):
+    # Python's objects then come from glibc too, and a freed block counts as free at once.
+    monkeypatch.setenv("PYTHONMALLOC", "malloc")
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")
     # One small object kept for each run would come to 320 KB or more.
-    report.bound("memory kept after 10,000 runs", figures("leak"), at_most=2**18, unit="B")
+    report.bound("memory kept after 10,240 runs", figures("leak"), at_most=2**18, unit="B")
 
 
 def test_sleeping_runs(report, figures):
