@@ -197,7 +197,7 @@ fn token(bytes: &[u8], mut at: usize) -> (u8, usize) {
 #[inline(always)]
 fn next_special(bytes: &[u8], mut at: usize) -> usize {
     let mask = |half: &[u8; 16]| {
-        let half = u8x16::new(*half);
+        let half = u8x16::from(*half);
         let is_control = half.min(u8x16::splat(0x1f)).simd_eq(half);
         (half.simd_eq(u8x16::splat(b'"')) | half.simd_eq(u8x16::splat(b'\\')) | is_control)
             .to_bitmask()
