@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import inspect
 from datetime import timedelta
 
 import nexusrpc
@@ -158,7 +159,7 @@ def with_temporalio(address, queue, act, **served):
         async with temporalio.worker.Worker(
             client, task_queue=queue, workflow_runner=runner, **served
         ):
-            if asyncio.iscoroutinefunction(act):
+            if inspect.iscoroutinefunction(act):
                 return await act(client)
             return await asyncio.to_thread(act)
 
