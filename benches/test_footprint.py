@@ -88,10 +88,17 @@ def test_leak(report):
 
 
 @pytest.mark.parametrize(
-    ("statement", "target"),
-    [("import {}", 4), ("from {} import Client, Worker, activity, workflow", None)],
+    ("name", "statement", "target"),
+    [
+        ("the package", "import {}", 4),
+        (
+            "client, worker and decorators",
+            "from {} import Client, Worker, activity, workflow",
+            None,
+        ),
+    ],
 )
-def test_import(report, tmp_path, monkeypatch, statement, target):
+def test_import(report, tmp_path, monkeypatch, name, statement, target):
     # An installed package has its bytecode, so both sides get theirs, whatever the environment.
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path))
@@ -100,4 +107,4 @@ def test_import(report, tmp_path, monkeypatch, statement, target):
         for package, times in samples.items():
             times.append(printed_by(IMPORT.format(statement.format(package))))
     ours, peer = (times[1:] for times in samples.values())  # The first import compiles.
-    report.compare(f"`{statement.format('durable_fast')}`", ours=ours, peer=peer, target=target)
+    report.compare(f"import {name}", ours=ours, peer=peer, target=target)
