@@ -151,7 +151,7 @@ def match(method: str, path: str) -> tuple[Route, tuple[str, ...]] | None:
             child = node.children.get("{}")
             if child is None or not part:
                 return None
-            params += (unquote(part) if "%" in part else part,)
+            params += (unquote(part),)
         node = child
     route = node.routes.get(method)
     return None if route is None else (route, params)
