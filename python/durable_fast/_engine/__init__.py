@@ -2,6 +2,7 @@
 
 Layers, each importing only those above it:
 
+    caches              the bound on what is kept in memory
     storage/            transactions on SQLite or PostgreSQL, and the stored format
     records, inputs     what is stored; what is accepted, and the limits
     tx, journal         one transaction's runs, steps and events

@@ -7,24 +7,16 @@ from math import inf
 from typing import Any, TypeVar, cast
 
 from ..errors import TransportError
+from .caches import remember
 from .records import Run, to_micros
 from .storage.base import Mode, Session, Store
 from .tx import Tail, Tx
 from .waiters import CALLER, Caller, Waiter, Waiters
 
-K = TypeVar("K")
 T = TypeVar("T")
 
-_CACHE_ENTRIES = 2048
 _RECHECK_SECONDS = 2.0
 """A waiter looks again this often, in case a process died between its commit and its call."""
-
-
-def remember(cache: dict[K, T], key: K, value: T) -> None:
-    """Keep a value in a cache that starts afresh when it is full."""
-    if len(cache) >= _CACHE_ENTRIES:
-        cache.clear()
-    cache[key] = value
 
 
 class Host:
@@ -65,6 +57,7 @@ class Host:
             tx = Tx(session, store.dialect, now, real, self._tails)
             gifts.clear()
             value = work(tx)
+            tx.run_deferred()
             # A poll or a wait in this process gets its answer here, and needs no transaction.
             for run, topic in tx.news():
                 if taker := reserved.get(run.key) or waiters.reserve(topic):

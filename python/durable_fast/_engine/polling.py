@@ -11,7 +11,8 @@ from msgspec import Meta
 from .._protocol.dispatch import Call, Json, Refusal
 from .._protocol.shapes import Name, parse
 from . import workers
-from .host import Host, remember
+from .caches import remember
+from .host import Host
 from .records import Run, worker_lane
 from .storage.base import Damaged, Mode, Row
 from .tx import TASK_COLUMNS, Tx

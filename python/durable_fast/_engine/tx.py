@@ -213,10 +213,13 @@ class Tx:
             self._later = deque()
         self._later.append(action)
 
-    def news(self) -> list[tuple[Run, str]]:
-        """Do what was left for later, and give each run that is ready or closed, with its topic."""
+    def run_deferred(self) -> None:
+        """Do what was left for `later`. It comes before `news` and `finish`."""
         while self._later:
             self._later.popleft()()
+
+    def news(self) -> list[tuple[Run, str]]:
+        """Each changed run that is ready or closed, with its topic."""
         return [
             (run, run.lane or closed_topic(run.namespace, run.workflow_id))
             for run in self._changed_runs.values()

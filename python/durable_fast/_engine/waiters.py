@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+from .caches import remember
+
 BROADCAST = "*"
 """A topic that starts so wakes all its waiters. Any other is a lane, and wakes one."""
 _QUIET_SECONDS = 1.0
-_QUIET_TOPICS = 2048
 
 
 class Waiter:
@@ -117,9 +118,8 @@ class Waiters:
         """Call this before looking, and what it gives if there was nothing to find."""
         until, began = [0.0], time.monotonic()
         with self._lock:
-            if len(self._quiet) > _QUIET_TOPICS:
-                self._quiet.clear()
-            self._quiet.update(dict.fromkeys(topics, until))
+            for topic in topics:
+                remember(self._quiet, topic, until)
         return lambda: until.append(began + _QUIET_SECONDS)
 
     def is_quiet(self, topics: Sequence[str]) -> bool:

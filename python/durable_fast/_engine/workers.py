@@ -2,7 +2,8 @@
 
 import msgspec
 
-from .host import Host, remember
+from .caches import remember
+from .host import Host
 from .records import encode
 from .tx import Tx
 
